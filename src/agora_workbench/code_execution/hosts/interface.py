@@ -1,0 +1,183 @@
+"""The seam between sessions and the machine that runs their kernels. Only plain data and byte streams cross it."""
+
+from collections.abc import AsyncIterable, AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+from ...errors import WorkbenchError
+from ..code_execution_models import ServerConfig
+
+# A kernel can write to the first three. It can only read the others, which the server fills.
+Area = Literal["work", "outputs", "tmp", "inputs", "packages"]
+
+
+class KernelError(WorkbenchError):
+    """A kernel could not be started, or could not do what it was asked."""
+
+
+class KernelDiedError(KernelError):
+    """The kernel's process ended before it answered."""
+
+
+class SessionFileError(WorkbenchError):
+    """A session's file is missing, is not a plain file, or cannot be written."""
+
+
+@dataclass
+class KernelPlan:
+    """What every kernel of one server is made from. Features add to it before the host starts."""
+
+    config: ServerConfig
+    state_dir: Path
+    outputs_dir: Path
+    asset_dir: Path
+    authenticated: bool = False
+    fetchers: Sequence[Any] = ()
+    working_dir: Path | None = None
+    # Installed into the environment beside the configured dependencies.
+    requirements: list[str] = field(default_factory=list)
+    # Imported by the template beside the default preloads.
+    preload: list[str] = field(default_factory=list)
+    # Files and folders that every session may read, and paths beneath them that none may.
+    readable: list[Path] = field(default_factory=list)
+    hidden: list[Path] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    # The name of a module in `kernel/extensions`, and the JSON settings for its `install`.
+    extensions: dict[str, dict[str, Any]] = field(default_factory=dict)
+    # Start every kernel as a fresh process, as on macOS.
+    spawn: bool = False
+
+
+@dataclass(frozen=True)
+class Place:
+    """Whose folders. A session and its branches share a sandbox id; each has its own outputs and packages."""
+
+    sandbox_id: str
+    session_id: str
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    name: str
+    size_bytes: int
+    mime_type: str
+
+
+@dataclass
+class Cell:
+    """Code to run. `extras` reaches kernel extensions, under each one's name."""
+
+    code: str
+    number: int
+    job_id: str
+    extras: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class KernelExit:
+    """How a kernel's process ended. `cause` reads like "signal SIGSEGV" or "exit code 3"."""
+
+    cause: str
+    limit: str | None = None  # "memory", "disk" or "processes", when the sandbox ended it
+
+
+@dataclass
+class Outcome:
+    """The end of a cell. `exit` is set when the kernel died; `report` is then empty."""
+
+    stdout: str = ""
+    stderr: str = ""
+    report: dict[str, Any] = field(default_factory=dict)
+    displays: list[dict[str, Any]] = field(default_factory=list)
+    files: list[FileInfo] = field(default_factory=list)
+    exit: KernelExit | None = None
+
+
+class HostListener(Protocol):
+    """What a host tells, and asks of, the sessions above it."""
+
+    def kernel_exited(self, kernel_id: str, exit: KernelExit) -> None: ...
+
+    async def kernel_request(self, kernel_id: str, op: str, args: dict[str, Any]) -> Any:
+        """Answer a kernel's request with JSON data. A `WorkbenchError` becomes an exception in the kernel."""
+
+
+class KernelHost(Protocol):
+    """Environments, sandboxes, kernels and session files, on this machine or on others."""
+
+    async def warm(self, plan: KernelPlan) -> None:
+        """Build the environment and fetch the assets."""
+
+    def running(self, plan: KernelPlan, listener: HostListener) -> AbstractAsyncContextManager[None]:
+        """Warm up, then start sidecars and the template. Leaving the context ends every process."""
+        ...
+
+    def describe(self) -> dict[str, Any]:
+        """`isolation`, `python`, `start_method`, `cores`, and what each extension's `install` returned."""
+        ...
+
+    async def new_place(self, prefix: str) -> Place:
+        """A place for a new session, with an unguessable id that starts with `prefix`."""
+        ...
+
+    async def start_kernel(self, place: Place, env: dict[str, str]) -> str:
+        """Start an empty kernel and return its id."""
+        ...
+
+    async def fork_kernel(self, kernel_id: str, place: Place) -> str | None:
+        """Copy an idle kernel, for `place` in the same sandbox. None means that forking it is unsafe."""
+
+    async def execute(self, kernel_id: str, cell: Cell) -> Outcome:
+        """Run one cell to its end, or to the kernel's."""
+        ...
+
+    async def peek(self, kernel_id: str) -> tuple[str, str]:
+        """The running cell's stdout and stderr so far."""
+        ...
+
+    async def call(self, kernel_id: str, op: str, args: dict[str, Any]) -> Any:
+        """Ask an idle kernel for one operation. The answer is untrusted JSON. Raises `KernelError`."""
+
+    async def interrupt(self, kernel_id: str) -> None: ...
+
+    async def stop_kernel(self, kernel_id: str) -> None:
+        """Kill a kernel and wait for its end. Harmless for one that is gone."""
+
+    async def save(self, kernel_id: str, snapshot_id: str) -> dict[str, Any]:
+        """Write a snapshot atomically. Returns `size_bytes`, and `skipped` names with reasons."""
+        ...
+
+    async def load(self, kernel_id: str, snapshot_id: str) -> dict[str, Any]:
+        """Load a snapshot into a kernel. Returns `skipped` names with reasons."""
+        ...
+
+    async def delete_snapshot(self, snapshot_id: str) -> None: ...
+
+    async def memory_pressure(self) -> bool:
+        """Whether memory is short enough that checkpoints should go."""
+        ...
+
+    async def stat_file(self, place: Place, area: Area, name: str) -> FileInfo:
+        """Raises `SessionFileError`. No file method follows a link or leaves the area."""
+        ...
+
+    async def list_files(self, place: Place, area: Area) -> list[FileInfo]: ...
+
+    def read_file(
+        self, place: Place, area: Area, name: str, start: int = 0, end: int | None = None
+    ) -> AsyncIterator[bytes]: ...
+
+    async def write_file(self, place: Place, area: Area, name: str, chunks: AsyncIterable[bytes]) -> str:
+        """Write a whole file or none of it. Returns its path as the kernel sees it."""
+        ...
+
+    async def share_file(self, place: Place, source: Path, name: str) -> str:
+        """Put one of the server's files in `inputs`, so that the kernel cannot change it. Returns the kernel's path."""
+        ...
+
+    async def delete_file(self, place: Place, area: Area, name: str) -> None: ...
+
+    async def delete_place(self, place: Place, *, whole_sandbox: bool) -> None:
+        """Remove a session's own folders, and with `whole_sandbox` the shared ones too."""

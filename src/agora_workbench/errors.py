@@ -1,0 +1,19 @@
+"""The root of our errors. A message says what failed and what to do next, and is shown as it is."""
+
+
+class WorkbenchError(Exception):
+    """A failure that an operator or an agent can act on."""
+
+
+class ConfigError(WorkbenchError, ValueError):
+    """A setting, or a file of settings, cannot be used."""
+
+
+class MissingExtraError(WorkbenchError, ImportError):
+    """A feature needs an optional extra that is not installed."""
+
+    def __init__(self, feature: str, extra: str) -> None:
+        super().__init__(
+            f"{feature} needs the '{extra}' extra. In the Agora Workbench checkout, run: "
+            f'uv sync --extra {extra} (or: pip install ".[{extra}]").'
+        )
