@@ -1,0 +1,154 @@
+"""The settings of a router, a gateway and a dispatcher."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, Field, model_validator
+
+
+def _require_plain_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}", name):
+        raise ValueError(f"{name!r} cannot be part of a tool name: use up to 64 letters, digits, '_', '-' and '.'")
+    return name
+
+
+def _require_http_url(url: str) -> str:
+    try:
+        parts = urlsplit(url.strip())
+        usable = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable:
+        raise ValueError("give an http or https URL, such as http://127.0.0.1:8000")
+    return url.strip()
+
+
+def _require_distinct(names: Iterable[str], kind: str) -> None:
+    seen: set[str] = set()
+    for name in names:
+        if name in seen:
+            raise ValueError(f"two {kind} are named {name!r}: give each its own name")
+        seen.add(name)
+
+
+_Name = Annotated[str, AfterValidator(_require_plain_name)]
+_Url = Annotated[str, AfterValidator(_require_http_url)]
+
+
+class UpstreamConfig(BaseModel):
+    """A server behind a connector: a workbench server or an ordinary MCP server."""
+
+    name: _Name = Field(description="Its name in `/health` and errors, and the prefix of tool names that clash.")
+    url: _Url | None = Field(None, description="Its URL, with or without `/mcp`.")
+    expose_tools: list[str] | None = Field(None, description="Glob patterns of the tools to list. Default: all.")
+    tool_aliases: dict[str, str] = Field({}, description="A tool's own name, and the name to list it under.")
+
+    type: Literal["auto", "workbench", "mcp"] = Field(
+        "auto", description="Only a `workbench` upstream gets callers' tokens. `auto` asks its `/health`."
+    )
+    token: str | None = Field(
+        None, repr=False, description="The connector's own bearer token: for discovery, and for all calls to `mcp`."
+    )
+    headers: dict[str, str] = Field({}, repr=False, description="More headers for every request.")
+    timeout: float | None = Field(
+        None, gt=0, description="Seconds that a call may take. Default: 600, and a call's own `timeout` or `wait`."
+    )
+
+    command: str | None = Field(None, description="In place of `url`: a program that serves MCP over stdio.")
+    args: list[str] = Field([], description="The program's arguments.")
+    env: dict[str, str] = Field({}, repr=False, description="The program's environment variables.")
+    cwd: Path | None = Field(None, description="The program's working folder.")
+
+    @model_validator(mode="after")
+    def _require_one_address(self) -> Self:
+        if (self.url is None) == (self.command is None):
+            raise ValueError(f"upstream {self.name!r} needs either `url` or `command`")
+        if self.command and self.type == "workbench":
+            raise ValueError(f"upstream {self.name!r} is a workbench server, so give its `url` in place of `command`")
+        _require_distinct(self.tool_aliases.values(), f"aliases of upstream {self.name!r}")
+        return self
+
+
+class BridgeEdge(BaseModel):
+    """A step from one upstream's state to another's, which no single tool makes."""
+
+    from_state: str = Field(description="A state that some tool produces.")
+    to_state: str = Field(description="A state that some tool requires.")
+    description: str = Field("", description="What the agent does to get from one to the other.")
+
+
+class _ConnectorSettings(BaseModel):
+    name: _Name = Field(description="Appears in tool names, as in `search_{name}_tools`.")
+    description: str = Field("", description="The MCP instructions.")
+    health_check_interval: float = Field(10.0, gt=0, description="Seconds between checks of each upstream.")
+    state_dir: Path | None = Field(
+        None, description="Activity and the audit log. Default: `AGORA_STATE_DIR`, else the user's state folder."
+    )
+    entra_client_id: str | None = Field(None, description="The Entra application, for OAuth metadata.")
+    entra_tenant_id: str | None = Field(None, description="The Entra tenant, for OAuth metadata.")
+
+
+class RouterConfig(_ConnectorSettings):
+    """Several servers behind one address."""
+
+    upstreams: list[UpstreamConfig] = Field(min_length=1, description="The servers.")
+    bridges: list[BridgeEdge] = Field([], description="Steps between upstreams, for the workflow planner.")
+
+    @model_validator(mode="after")
+    def _require_distinct_upstreams(self) -> Self:
+        _require_distinct((upstream.name for upstream in self.upstreams), "upstreams")
+        return self
+
+
+ConnectorConfig = RouterConfig
+
+
+class GatewayPolicy(BaseModel):
+    """What a gateway lets through. Names are those of MCP tools or of domain tools, and may be glob patterns."""
+
+    allowed_tools: list[str] | None = Field(None, description="Only these tools. Default: all.")
+    blocked_tools: list[str] = Field([], description="Never these tools, even if they are allowed.")
+    max_calls_per_minute: int | None = Field(None, ge=1, description="Tool calls for each user in any 60 seconds.")
+
+
+class GatewayConfig(_ConnectorSettings):
+    """One server behind a policy."""
+
+    upstream: UpstreamConfig = Field(description="The server.")
+    policy: GatewayPolicy = Field(default_factory=GatewayPolicy, description="What is let through.")
+    audit_log: Path | None = Field(
+        None, description="A JSON-lines file of every call. Default: `audit.jsonl` in the gateway's state folder."
+    )
+
+
+class WorkerConfig(BaseModel):
+    """One of a dispatcher's identical code servers, or all those behind a DNS name."""
+
+    name: _Name = Field(description="Its name in `/health` and errors. Named sessions are placed by it, so keep it.")
+    url: _Url = Field(description="Its URL, with or without `/mcp`.")
+    weight: int = Field(1, ge=1, description="Its share of new sessions.")
+    dns: bool = Field(False, description="Every address of the URL's host name is a worker.")
+    token: str | None = Field(None, repr=False, description="The dispatcher's own bearer token, for discovery.")
+
+
+class DispatcherConfig(_ConnectorSettings):
+    """Identical code servers behind one address."""
+
+    workers: list[WorkerConfig] = Field(min_length=1, description="The servers.")
+    strategy: Literal["round_robin", "least_loaded", "sticky_session"] = Field(
+        "round_robin", description="Where a new session goes."
+    )
+    session_affinity: bool = Field(True, description="False gives each call that names no session a new placement.")
+    worker_failure_policy: Literal["error", "reroute"] = Field(
+        "error", description="When a session's worker is down: fail, or run on another and say that state was lost."
+    )
+
+    @model_validator(mode="after")
+    def _require_consistency(self) -> Self:
+        _require_distinct((worker.name for worker in self.workers), "workers")
+        if self.strategy == "sticky_session" and not self.session_affinity:
+            raise ValueError("the strategy 'sticky_session' needs session_affinity: turn it on, or choose another")
+        return self
