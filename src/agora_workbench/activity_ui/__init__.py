@@ -1,0 +1,16 @@
+"""What a server is doing, for people: events, their history, the web page, logs, metrics and traces."""
+
+from typing import TYPE_CHECKING
+
+from .._lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from .logs import configure_logging
+    from .page import ActivityPage
+    from .publisher import ActivityPublisher
+
+__all__ = ["ActivityPage", "ActivityPublisher", "configure_logging"]
+
+__getattr__, __dir__ = lazy_exports(
+    __name__, {".logs": "configure_logging", ".page": "ActivityPage", ".publisher": "ActivityPublisher"}
+)
