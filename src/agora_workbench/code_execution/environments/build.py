@@ -1,0 +1,92 @@
+"""Deciding whether an environment is ready, and building it when it is not."""
+
+import logging
+import shutil
+import tempfile
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import anyio.to_thread
+
+from ..code_execution_models import ServerConfig
+from .environment import BuildError, Environment
+from .installer import Installer
+from .recipe import Recipe
+from .requirements import source_digests
+from .steps import Report, StepError
+from .store import BuildStore
+
+logger = logging.getLogger(__name__)
+
+
+async def build_environment(
+    config: ServerConfig, *, extra_requirements: Iterable[str] = (), report: Report | None = None, warming: bool = False
+) -> Environment:
+    """The environment that `config` describes, built first if it is missing or outdated.
+
+    `report` gets lines of progress, which otherwise go to the log. With `auto_build` off, only `warming` builds, and
+    never over an environment that the operator made. Raises `BuildError`, `ConfigError` or `MissingExtraError`.
+    """
+    report = report or logger.info
+    recipe = Recipe.from_config(config, extra_requirements)
+    store = BuildStore(config.get_build_dir())
+    try:
+        if not config.auto_build and store.holds_other_environment():
+            with tempfile.TemporaryDirectory() as scratch:
+                facts = await Installer(recipe, store.folder, Path(scratch), report).examine()
+            return Environment.from_facts(store.folder, facts)
+        sources = source_digests(recipe.all_lines())
+        if environment := store.find(recipe.key(), sources):
+            # A built environment may be read-only, as in a container image.
+            with suppress(OSError):
+                store.make_current(environment.prefix)
+            return environment
+        if not (config.auto_build or warming):
+            return _last_built(config, store)
+        async with store.building(lambda: report(f"Waiting for another process that is building in {store.folder}")):
+            return store.find(recipe.key(), sources) or await _build(config, recipe, store, report)
+    except StepError as error:
+        advice = "Check its dependencies and additional_commands, and that the package index can be reached."
+        raise BuildError(f"The environment of {config.name!r} is not ready. {error}\n{advice}") from None
+    except OSError as error:
+        problem = f"{error.strerror}: {error.filename}" if error.filename else str(error)
+        raise BuildError(f"Cannot build in {store.folder} ({problem}). Mend that, or set build_dir.") from None
+
+
+def _last_built(config: ServerConfig, store: BuildStore) -> Environment:
+    advice = "Run `agora-workbench warm` (or your program with --warm), or set auto_build to true."
+    if environment := store.current():
+        logger.warning("The dependencies of %r have changed since its environment was built. %s", config.name, advice)
+        return environment
+    raise BuildError(f"There is no environment in {store.folder}, and auto_build is off. {advice}")
+
+
+async def _build(config: ServerConfig, recipe: Recipe, store: BuildStore, report: Report) -> Environment:
+    started = time.monotonic()
+    report(f"Building the {recipe.type} environment of {config.name!r} in {store.folder}")
+    prefix = store.new_prefix(recipe.key())
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            installer = Installer(recipe, prefix, Path(scratch), report)
+            await installer.install()
+            facts = await installer.examine()
+        # Read afresh, because building a project can write into its folder.
+        environment = store.commit(prefix, facts, source_digests(recipe.all_lines()))
+    except BaseException:
+        shutil.rmtree(prefix, ignore_errors=True)
+        raise
+    # In the default folder, an environment without our records is one that version 0.2.0 built.
+    if config.build_dir is None and store.holds_other_environment():
+        store.set_aside_other_environment()
+    if not store.make_current(prefix):
+        logger.warning(
+            "%s holds other files, which are left as they are; kernels use %s. "
+            "To use an environment of your own there, set auto_build to false.",
+            store.folder,
+            prefix,
+        )
+    await anyio.to_thread.run_sync(store.tidy)
+    report(f"The environment is ready after {time.monotonic() - started:.0f} s")
+    return environment
