@@ -1,0 +1,238 @@
+"""Sidecars: helper processes that all sessions share over loopback HTTP."""
+
+import asyncio
+import contextlib
+import errno
+import logging
+import os
+import re
+import signal
+import socket
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import anyio
+import httpx2
+import psutil
+
+from ..errors import WorkbenchError
+from ..paths import state_folder
+from .code_execution_models import ServerConfig, SidecarConfig
+
+__all__ = ["SidecarError", "SidecarManager"]
+
+logger = logging.getLogger(__name__)
+
+_KEEPER = Path(__file__).with_name("sidecar_keeper.py")
+_FIRST_DELAY_SECONDS = 0.5
+_MAX_DELAY_SECONDS = 30.0
+# A sidecar that has lived this long starts again from the first delay.
+_STABLE_SECONDS = 60.0
+_STOP_SECONDS = 10.0
+_LOG_LINES = 20
+# These listen on behalf of a container, and are not children of the command that started it.
+_PORT_FORWARDERS = ("docker", "com.docker", "rootless", "conmon", "pasta", "slirp4netns", "gvproxy")
+
+
+class SidecarError(WorkbenchError, RuntimeError):
+    """A sidecar could not be started."""
+
+
+class SidecarManager:
+    """Starts sidecars in order, restarts any that dies, and stops them. None outlives this process."""
+
+    def __init__(
+        self,
+        sidecars: Sequence[SidecarConfig] | ServerConfig,
+        *,
+        python: Path | None = None,
+        env: Mapping[str, str] | None = None,
+        log_dir: Path | None = None,
+        cwd: Path | None = None,
+    ) -> None:
+        """`python` runs the commands with `use_env_python`, and `env` adds to this process's environment."""
+        if isinstance(sidecars, ServerConfig):
+            python = python or sidecars.get_python_path()
+            log_dir = log_dir or state_folder(sidecars.name, sidecars.state_dir) / "sidecars"
+            sidecars = sidecars.sidecars
+        self.variables = {config.url_env_var: config.base_url() for config in sidecars}
+        shared = {"PYTHONUNBUFFERED": "1", **os.environ, **(env or {}), **self.variables}
+        log_dir = log_dir or state_folder("sidecars")
+        self._sidecars = [_Sidecar(config, python or Path(sys.executable), shared, log_dir, cwd) for config in sidecars]
+        self._supervisors: list[asyncio.Task[None]] = []
+
+    async def start_all(self) -> None:
+        """Return once every sidecar is healthy. On a `SidecarError`, those already started are stopped again."""
+        try:
+            for sidecar in self._sidecars[len(self._supervisors) :]:
+                await sidecar.start()
+                self._supervisors.append(asyncio.create_task(sidecar.supervise()))
+        except BaseException:
+            await self.stop_all()
+            raise
+
+    async def stop_all(self) -> None:
+        """End every sidecar with its children, last first. Harmless when none is running."""
+        with anyio.CancelScope(shield=True):
+            supervisors, self._supervisors = self._supervisors, []
+            for supervisor in supervisors:
+                supervisor.cancel()
+            await asyncio.gather(*supervisors, return_exceptions=True)
+            for sidecar in reversed(self._sidecars):
+                await sidecar.stop()
+                sidecar.status = "stopped"
+
+    def health(self) -> dict[str, dict[str, Any]]:
+        """For each sidecar's name, its `status` (starting, healthy, restarting or stopped) and `restarts`."""
+        return {each.config.name: {"status": each.status, "restarts": each.restarts} for each in self._sidecars}
+
+
+class _Sidecar:
+    def __init__(
+        self, config: SidecarConfig, python: Path, env: Mapping[str, str], log_dir: Path, cwd: Path | None
+    ) -> None:
+        self.config = config
+        self.status = "stopped"
+        self.restarts = 0
+        self._command = [str(python), *config.command] if config.use_env_python else config.command
+        self._env = {**env, **config.env, "SIDECAR_HOST": config.host, "SIDECAR_PORT": str(config.port)}
+        self._log = log_dir.absolute() / (re.sub(r"[^\w-]", "_", config.name)[:100] + f"-{config.port}.log")
+        self._cwd = cwd
+        self._keeper: asyncio.subprocess.Process | None = None
+        self._lifeline: int | None = None
+
+    async def start(self) -> None:
+        self.status = "restarting" if self.restarts else "starting"
+        self._require_free_port()
+        self._log.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            self._log.replace(f"{self._log}.1")
+        keeper_end, self._lifeline = os.pipe()
+        try:
+            self._keeper = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-I", "-S", _KEEPER, self._log, *self._command),
+                stdin=keeper_end,
+                stdout=asyncio.subprocess.DEVNULL,
+                env=self._env,
+                cwd=self._cwd,
+                start_new_session=True,
+            )
+        except (OSError, ValueError) as error:
+            raise SidecarError(f"Sidecar '{self.config.name}' cannot be run: {error}.") from error
+        finally:
+            os.close(keeper_end)
+        await self._wait_until_healthy(self._keeper)
+        self.status = "healthy"
+        logger.info("Sidecar '%s' is ready at %s.", self.config.name, self.config.base_url())
+
+    async def supervise(self) -> None:
+        delay = _FIRST_DELAY_SECONDS
+        while self._keeper:
+            started = time.monotonic()
+            problem = self._failure(_ending(await self._keeper.wait()))
+            if time.monotonic() - started > _STABLE_SECONDS:
+                delay = _FIRST_DELAY_SECONDS
+            while problem:
+                self.status = "restarting"
+                await self.stop()
+                logger.warning("%s\nRestarting it in %g s.", problem, delay)
+                await asyncio.sleep(delay)
+                delay = min(delay * 2, _MAX_DELAY_SECONDS)
+                self.restarts += 1
+                try:
+                    await self.start()
+                    problem = None
+                except (SidecarError, OSError) as error:
+                    problem = error
+
+    async def stop(self) -> None:
+        if self._lifeline is not None:
+            os.close(self._lifeline)
+            self._lifeline = None
+        if keeper := self._keeper:
+            with anyio.move_on_after(_STOP_SECONDS):
+                await keeper.wait()
+            # A keeper that was itself killed has left its group behind.
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(keeper.pid, signal.SIGKILL)
+            await keeper.wait()
+            self._keeper = None
+
+    async def _wait_until_healthy(self, keeper: asyncio.subprocess.Process) -> None:
+        url, answer, pause = self.config.health_url(), "no answer", 0.02
+        # Plain HTTP on loopback needs no proxy and no certificates.
+        async with httpx2.AsyncClient(trust_env=False, verify=False, timeout=5) as client:
+            with anyio.move_on_after(self.config.readiness_timeout_s):
+                while keeper.returncode is None:
+                    with contextlib.suppress(httpx2.HTTPError):
+                        async with client.stream("GET", url) as response:
+                            answer = f"status {response.status_code}"
+                        if response.is_success:
+                            if await anyio.to_thread.run_sync(_has_foreign_listener, self.config.port, keeper.pid):
+                                raise self._port_taken()
+                            return
+                    await asyncio.sleep(pause)
+                    pause = min(pause * 1.3, 1.0)
+        if keeper.returncode is not None:
+            raise self._failure(f"{_ending(keeper.returncode)} before it was ready")
+        raise self._failure(
+            f"was not ready within {self.config.readiness_timeout_s:g} s ({url} gave {answer}). "
+            "Check its health_path, or raise its readiness_timeout_s"
+        )
+
+    def _require_free_port(self) -> None:
+        host, port = self.config.host, self.config.port
+        try:
+            with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
+                probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                probe.bind((host, port))
+        except OSError as error:
+            if error.errno == errno.EADDRINUSE:
+                raise self._port_taken() from None
+            raise SidecarError(
+                f"Sidecar '{self.config.name}' cannot listen on {host} port {port}: {error.strerror}."
+            ) from error
+
+    def _port_taken(self) -> SidecarError:
+        return SidecarError(
+            f"Sidecar '{self.config.name}' cannot start: port {self.config.port} is already in use by another process. "
+            "Stop that process, or give the sidecar another port."
+        )
+
+    def _failure(self, what: str) -> SidecarError:
+        try:
+            with self._log.open("rb") as log:
+                log.seek(max(0, log.seek(0, os.SEEK_END) - 8192))
+                lines = log.read().decode(errors="replace").splitlines()[-_LOG_LINES:]
+        except OSError:
+            lines = []
+        tail = "\n  ".join([f"The last lines of {self._log}:", *lines]) if lines else "It wrote nothing."
+        return SidecarError(f"Sidecar '{self.config.name}' {what}. {tail}")
+
+
+def _ending(code: int) -> str:
+    """The keeper passes on a signal as a shell does, by adding 128."""
+    number = -code if code < 0 else code - 128
+    if number in set(signal.Signals):
+        return f"was ended by {signal.Signals(number).name}"
+    return f"exited with code {code}"
+
+
+def _has_foreign_listener(port: int, keeper: int) -> bool:
+    """Whether some other program took the port while the sidecar was still loading."""
+
+    def listens(connection: Any) -> bool:
+        return connection.status == psutil.CONN_LISTEN and connection.laddr.port == port
+
+    try:
+        for process in psutil.Process(keeper).children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if any(map(listens, process.net_connections("tcp"))):
+                    return False
+        owners = [connection.pid for connection in psutil.net_connections("tcp") if listens(connection)]
+        return any(pid and not psutil.Process(pid).name().startswith(_PORT_FORWARDERS) for pid in owners)
+    except psutil.Error:
+        return False

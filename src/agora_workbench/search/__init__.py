@@ -1,0 +1,1 @@
+"""Text ranking that tool search and the data catalog share."""
