@@ -1,0 +1,112 @@
+"""The `auth:` section of a YAML file."""
+
+import sys
+from importlib import import_module
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator, model_validator
+
+from ..errors import ConfigError
+from .entra import create_entra_auth_config
+from .interfaces import AuthConfig
+from .noop import create_noop_auth_config
+from .oidc import create_oidc_auth_config
+from .static import create_static_auth_config
+
+_GRANTS = ("required_scopes", "required_roles")
+# For each type, the keys that it needs and the further keys that it takes.
+_KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
+    "none": ((), ()),
+    "static": (("tokens",), ()),
+    "oidc": (("issuer", "audience"), ("jwks_uri", "algorithms", "identity_claim", *_GRANTS)),
+    "entra": ((), ("client_id", "tenant_id", "authority", "jwks_uri", *_GRANTS)),
+    "custom": (("factory",), ()),
+}
+_TELLING_KEYS = {"tokens": "static", "issuer": "oidc", "client_id": "entra", "tenant_id": "entra", "factory": "custom"}
+
+
+class AuthSettings(BaseModel):
+    """Selects and configures one kind of authentication. `build()` turns it into an `AuthConfig`."""
+
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
+
+    type: Literal["none", "static", "oidc", "entra", "custom"] = Field(
+        "none", description="The kind of authentication. Default: the one that the other keys belong to."
+    )
+    tokens: dict[str, SecretStr] | None = Field(None, description="static: each user's name, and their token.")
+    issuer: str | None = Field(None, description="oidc: the provider's URL, as in the `iss` claim.")
+    audience: str | list[str] | None = Field(None, description="oidc: the `aud` of tokens issued for this server.")
+    algorithms: list[str] | None = Field(None, description="oidc: allowed signatures. Default: RS256, PS256, ES256.")
+    identity_claim: str | None = Field(None, description="oidc: the claim that names a user. Default: `sub`.")
+    client_id: str | None = Field(None, description="entra: the application ID. Default: `ENTRA_CLIENT_ID`.")
+    tenant_id: str | None = Field(None, description="entra: the tenant ID. Default: `ENTRA_TENANT_ID`.")
+    authority: str | None = Field(None, description="entra: the sign-in URL of a national cloud.")
+    jwks_uri: str | None = Field(None, description="oidc, entra: where the keys are, if not where the provider says.")
+    required_scopes: list[str] | None = Field(None, description="oidc, entra: scopes that a token must all have.")
+    required_roles: list[str] | None = Field(None, description="oidc, entra: `roles` that a token must all have.")
+    factory: str | None = Field(None, description="custom: `module:function`, which returns an `AuthConfig`.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _settle_type(cls, data: Any) -> Any:
+        if isinstance(data, str):
+            data = {"type": data}
+        if not isinstance(data, dict):
+            return data
+        if "type" not in data:
+            # A key counts even when left empty: `tokens:` with nothing under it must not mean an open server.
+            return {**data, "type": next((kind for key, kind in _TELLING_KEYS.items() if key in data), "none")}
+        return {**data, "type": "none"} if data["type"] == "noop" else data
+
+    @field_validator("algorithms", *_GRANTS, mode="before")
+    @classmethod
+    def _split_words(cls, value: Any) -> Any:
+        return value.replace(",", " ").split() if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _require_keys_of_type(self) -> Self:
+        needed, optional = _KEYS[self.type]
+        if missing := [key for key in needed if not getattr(self, key)]:
+            raise ValueError(f"auth of type {self.type} needs {' and '.join(missing)}")
+        if foreign := sorted(self._given().keys() - {*needed, *optional}):
+            owners = " or ".join(kind for kind, keys in _KEYS.items() if foreign[0] in (*keys[0], *keys[1]))
+            raise ValueError(
+                f"{foreign[0]} belongs to auth of type {owners}, not {self.type}: set `type`, or remove it"
+            )
+        return self
+
+    def _given(self) -> dict[str, Any]:
+        return {key: value for key, value in self if key != "type" and value is not None}
+
+    def build(self) -> AuthConfig:
+        """The `AuthConfig` that these settings describe. Raises `ConfigError`; contacts no provider."""
+        match self.type:
+            case "none":
+                return create_noop_auth_config()
+            case "static":
+                tokens = self.tokens or {}
+                return create_static_auth_config({user: token.get_secret_value() for user, token in tokens.items()})
+            case "oidc":
+                return create_oidc_auth_config(**self._given())
+            case "entra":
+                return create_entra_auth_config(**self._given())
+            case "custom":
+                return _call_factory(self.factory or "")
+
+
+def _call_factory(reference: str) -> AuthConfig:
+    module, _, function = reference.partition(":")
+    if not module or module.startswith(".") or not function:
+        raise ConfigError(f"The auth factory {reference!r} must have the form module:function.")
+    try:
+        factory = getattr(import_module(module), function)
+    except (ImportError, AttributeError) as error:
+        raise ConfigError(
+            f"Cannot load the auth factory {reference!r}: {error}. Install it for {sys.executable}, or set PYTHONPATH."
+        ) from None
+    auth_config = factory()
+    if not isinstance(auth_config, AuthConfig):
+        raise ConfigError(
+            f"The auth factory {reference!r} must return an AuthConfig, not {type(auth_config).__name__}."
+        )
+    return auth_config
