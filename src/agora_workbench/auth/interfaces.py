@@ -1,7 +1,8 @@
 """The three interfaces that decide who is calling, and the settings that join them."""
 
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -84,6 +85,7 @@ class AuthConfig:
         www_authenticate_value: Replaces the `WWW-Authenticate` challenge that the server works out by itself.
         require_authorization_header: If false, a request without the header reaches the validator with the token `""`.
         protected_resource_metadata: Served as it is, as the RFC 9728 document. It needs the key `resource`.
+        operators: The users who may see everyone's activity, and the server's metrics.
     """
 
     token_validator: TokenValidator
@@ -92,8 +94,11 @@ class AuthConfig:
     www_authenticate_value: str = ""
     require_authorization_header: bool = True
     protected_resource_metadata: dict[str, Any] | None = None
+    operators: Collection[str] = ()
 
     def __post_init__(self) -> None:
+        if isinstance(self.operators, str):  # `in` would match any part of the name
+            self.operators = (self.operators,)
         if self.protected_resource_metadata is not None and not self.protected_resource_metadata.get("resource"):
             raise ConfigError("protected_resource_metadata needs the key 'resource': set it to the server's URL.")
         if not (self.www_authenticate_value.isascii() and self.www_authenticate_value.isprintable()):
@@ -108,8 +113,6 @@ class AuthConfig:
 
 
 def _takes_token(factory: Callable[..., Any]) -> bool:
-    import inspect
-
     try:
         parameters = list(inspect.signature(factory).parameters.values())
     except ValueError:  # some built-in callables have no signature

@@ -11,7 +11,7 @@ DEFAULT_ALGORITHMS = ("RS256", "PS256", "ES256")
 
 
 class OidcTokenValidator(JwtValidator):
-    """Accepts the tokens that `issuer` signed for `audience`. Keys are found by discovery unless `jwks_uri` is given."""
+    """Accepts the tokens that `issuer` signed for `audience`. Without `jwks_uri`, keys are found by discovery."""
 
     def __init__(
         self,

@@ -1,6 +1,7 @@
 """The `auth:` section of a YAML file."""
 
 import sys
+from dataclasses import replace
 from importlib import import_module
 from typing import Any, Literal, Self
 
@@ -45,6 +46,7 @@ class AuthSettings(BaseModel):
     required_scopes: list[str] | None = Field(None, description="oidc, entra: scopes that a token must all have.")
     required_roles: list[str] | None = Field(None, description="oidc, entra: `roles` that a token must all have.")
     factory: str | None = Field(None, description="custom: `module:function`, which returns an `AuthConfig`.")
+    operators: list[str] = Field([], description="The users who may see everyone's activity.")
 
     @model_validator(mode="before")
     @classmethod
@@ -76,10 +78,14 @@ class AuthSettings(BaseModel):
         return self
 
     def _given(self) -> dict[str, Any]:
-        return {key: value for key, value in self if key != "type" and value is not None}
+        return {key: value for key, value in self if key not in ("type", "operators") and value is not None}
 
     def build(self) -> AuthConfig:
         """The `AuthConfig` that these settings describe. Raises `ConfigError`; contacts no provider."""
+        auth_config = self._build_type()
+        return replace(auth_config, operators=(*auth_config.operators, *self.operators))
+
+    def _build_type(self) -> AuthConfig:
         match self.type:
             case "none":
                 return create_noop_auth_config()

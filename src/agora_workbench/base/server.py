@@ -244,6 +244,8 @@ class BaseMCPServer(ABC):
                             yield listener.url, lifetime
                         finally:
                             gate.stopping = True
+                            if self.__page is not None:
+                                self.__page.end_streams()
                             with anyio.CancelScope(shield=True):
                                 await _wind_down(lifetime, gate.open_calls, settings, stop)
                 finally:
