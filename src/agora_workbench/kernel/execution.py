@@ -1,0 +1,139 @@
+"""The `execute` operation: run a cell, and report whatever became of it."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import json
+import os
+import sys
+from typing import TYPE_CHECKING, Any
+
+from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult
+
+from . import tracebacks, variables
+from .displays import Displays
+
+if TYPE_CHECKING:
+    from .runtime import Runtime
+
+MAX_VALUE_CHARACTERS = 500_000
+_PLAIN = (int, float, bool, str, bytes)
+
+
+def execute(runtime: Runtime, args: dict[str, Any]) -> dict[str, Any]:
+    shell, report = runtime.shell, {}
+    displays = runtime.publisher.displays = Displays(runtime.folders["outputs"], args["number"])
+    shell.caught = None
+    shell.execution_count = args["number"]
+    try:
+        with runtime.interruptible():
+            _run(runtime, args, report)
+        error = shell.caught
+    except BaseException as raised:
+        error = raised
+    if os.getpid() != runtime.pid:
+        # The cell forked, and this is the child. Only the kernel may answer.
+        runtime.streams.flush()
+        os._exit(_exit_code(error))
+    try:
+        with runtime.interruptible(again=True):
+            _after_cell(runtime, args["code"], displays)
+        error = error or shell.caught
+    except BaseException as raised:
+        error = error or raised
+    runtime.streams.flush()
+    runtime.streams.restore()
+    if _exit_code(error):
+        assert error
+        report["error"] = tracebacks.summary(error)
+        report["out_of_memory"] = isinstance(error, MemoryError)
+        with contextlib.suppress(Exception):
+            report["traceback"] = tracebacks.render(error)[-50_000:]
+    report["interrupted"] = runtime.interrupts.received
+    report["displays"], report["note"] = displays.finish()
+    runtime.publisher.displays = shell.caught = None
+    if (names := variables.outline(runtime)) != runtime.reported_variables:
+        report["variables"] = runtime.reported_variables = names
+    for hook in runtime.after_cell:
+        hook(report)
+    return report
+
+
+def _run(runtime: Runtime, args: dict[str, Any], report: dict[str, Any]) -> None:
+    code, prelude, number = args["code"], args.get("prelude"), args["number"]
+    for hook in runtime.before_cell:
+        hook(args.get("extras", {}))
+    runtime.namespace.update(args.get("variables") or {})
+    events = runtime.shell.events
+    events.trigger("pre_execute")
+    if events.callbacks["pre_run_cell"]:
+        events.trigger("pre_run_cell", _info(code))
+    if prelude and _is_python(prelude):
+        runtime.runner.run(prelude, "<prelude>")
+    elif prelude:
+        code = prelude + code
+    value = runtime.runner.run(code, f"{tracebacks.CELL_PREFIX}{number}>")
+    if value is not None:
+        runtime.namespace["_"] = value
+        report["value"] = _show(runtime, value)
+    if name := args.get("result_variable"):
+        report["result"] = _result(runtime, name, args["result_limit"])
+
+
+def _after_cell(runtime: Runtime, code: str, displays: Displays) -> None:
+    events = runtime.shell.events
+    events.trigger("post_execute")
+    if events.callbacks["post_run_cell"]:
+        events.trigger("post_run_cell", ExecutionResult(_info(code)))
+    displays.add_open_figures()
+
+
+def _info(code: str) -> ExecutionInfo:
+    return ExecutionInfo(code, False, False, True, None)
+
+
+def _is_python(source: str) -> bool:
+    try:
+        ast.parse(source)
+    except SyntaxError:
+        return False
+    return True
+
+
+def _exit_code(error: BaseException | None) -> int:
+    return 0 if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)) else 1
+
+
+def _show(runtime: Runtime, value: Any) -> str:
+    if type(value) in _PLAIN:
+        text = repr(value)
+    else:
+        assert runtime.shell.display_formatter
+        text = runtime.publisher.keep(runtime.shell.display_formatter.format(value)[0])
+    if len(text) <= MAX_VALUE_CHARACTERS:
+        return text
+    # Too much for a frame; the output pipe bounds it and saves it.
+    sys.stdout.write(f"\n{text}\n")
+    return ""
+
+
+def _result(runtime: Runtime, name: str, limit: int) -> Any:
+    """A batch input's result as JSON data, else as its repr. One over `limit` characters goes to a file."""
+    value = runtime.namespace.get(name)
+    try:
+        text, file_name = json.dumps(value, allow_nan=False, default=_from_numpy), "result.json"
+    except (TypeError, ValueError, RecursionError):
+        value = repr(value)
+        text, file_name = value, "result.txt"
+    if len(text) <= limit:
+        return json.loads(text) if file_name == "result.json" else value
+    with open(os.path.join(runtime.folders["outputs"], file_name), "w", encoding="utf-8") as file:
+        file.write(text)
+    return f"<{len(text):,} characters, saved as {file_name} among this input's artifacts>"
+
+
+def _from_numpy(value: Any) -> Any:
+    if type(value).__module__ != "numpy":
+        raise TypeError
+    return value.tolist()

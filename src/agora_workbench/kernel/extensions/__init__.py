@@ -1,0 +1,1 @@
+"""Additions to a kernel. Each module has `install(runtime, settings)`."""

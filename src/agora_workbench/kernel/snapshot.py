@@ -1,0 +1,164 @@
+"""A session's variables in a file. Only a sandboxed kernel ever loads one.
+
+Format 1 is a header line and two pickles: plain facts about the process, then all variables together, which keeps
+aliases. Snapshots refer to the functions here by name, so those names are part of the format.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import io
+import linecache
+import os
+import pickle
+import sys
+import types
+from typing import IO, TYPE_CHECKING, Any
+
+import cloudpickle
+
+from . import salvage, tracebacks, variables
+
+if TYPE_CHECKING:
+    from .runtime import Runtime
+
+HEADER = b"agora-snapshot 1\n"
+
+_FUNCTION_FIELDS = ("__defaults__", "__kwdefaults__", "__dict__", "__annotations__", "__doc__", "__qualname__")
+_LRU_CACHE = type(functools.lru_cache(len))
+_PYTHON = list(sys.version_info[:2])
+_loading: dict[str, Any] = {}
+
+
+def save(runtime: Runtime, fd: int) -> dict[str, Any]:
+    """Write the snapshot, and return the variables that could not be saved, with reasons."""
+    values = {name: value for name, value in variables.of_user(runtime) if not _is_bookkeeping(name)}
+    skipped = {}
+    with open(fd, "wb", closefd=False) as file:
+        try:
+            _write(runtime, file, values)
+        except Exception:
+            for name in list(values):
+                try:
+                    _Pickler(_Discard(), runtime).dump(values[name])
+                except Exception as error:
+                    skipped[name] = tracebacks.summary(error)[:200]
+                    del values[name]
+            file.seek(0)
+            file.truncate()
+            _write(runtime, file, values)
+    return {"skipped": skipped}
+
+
+def load(runtime: Runtime, fd: int) -> dict[str, Any]:
+    """Load every variable that still can be, and return the others, with reasons."""
+    with open(fd, "rb", closefd=False) as file:
+        if (header := file.readline(100)) != HEADER:
+            raise ValueError(f"this version cannot read a snapshot that starts with {header[:40]!r}")
+        facts = pickle.load(file)
+        _restore_process(facts)
+        _loading["runtime"] = runtime
+        start = file.tell()
+        try:
+            # Bytecode from another Python can crash this one, so it is never built.
+            if facts["python"] != _PYTHON:
+                raise pickle.UnpicklingError
+            values, skipped = pickle.load(file), {}
+        except Exception:
+            file.seek(start)
+            values, skipped = salvage.load(file, runtime.namespace, same_python=facts["python"] == _PYTHON)
+    runtime.namespace.update(values)
+    return {"skipped": skipped, "variables": variables.outline(runtime)}
+
+
+def _is_bookkeeping(name: str) -> bool:
+    return name in ("_", "_exit_code", "_i", "_ii", "_iii", "___") or (name.startswith("__") and name.endswith("__"))
+
+
+def _write(runtime: Runtime, file: IO[bytes], values: dict[str, Any]) -> None:
+    packages = {value.__name__ for value in values.values() if isinstance(value, types.ModuleType)}
+    facts = {
+        "python": _PYTHON,
+        "cwd": None,
+        "env": {name: value for name, value in os.environ.items() if runtime.initial_env.get(name) != value},
+        "path": [str(entry) for entry in sys.path if entry not in runtime.initial_path],
+        # `import a.b` binds only `a`.
+        "submodules": [name for name in list(sys.modules) if name.partition(".")[0] in packages and "._" not in name],
+        "sources": {
+            name: "".join(linecache.getlines(name))
+            for name in list(linecache.cache)
+            if name.startswith(tracebacks.CELL_PREFIX)
+        },
+    }
+    with contextlib.suppress(OSError):
+        facts["cwd"] = os.getcwd()
+    file.write(HEADER)
+    pickle.dump(facts, file, protocol=5)
+    _Pickler(file, runtime).dump(values)
+    file.flush()
+
+
+def _restore_process(facts: dict[str, Any]) -> None:
+    with contextlib.suppress(OSError, TypeError):
+        os.chdir(facts["cwd"])
+    os.environ.update(facts["env"])
+    sys.path[:0] = [entry for entry in facts["path"] if entry not in sys.path]
+    for name, source in facts["sources"].items():
+        tracebacks.remember_source(name, source)
+    for name in facts["submodules"]:
+        with contextlib.suppress(Exception):
+            importlib.import_module(name)
+
+
+class _Discard:
+    def write(self, data: bytes) -> None:
+        pass
+
+
+class _Pickler(cloudpickle.Pickler):
+    def __init__(self, file: Any, runtime: Runtime) -> None:
+        super().__init__(file, protocol=5)
+        self._namespace = runtime.namespace
+        self._provided = {id(value): name for name, value in runtime.provided.items()}
+
+    def reducer_override(self, obj: Any) -> Any:
+        kind = type(obj)
+        if id(obj) in self._provided:
+            return provided, (self._provided[id(obj)],)
+        if kind is types.FunctionType and obj.__globals__ is self._namespace:
+            # cloudpickle would give it a private copy of the globals that it uses.
+            fields = {name: getattr(obj, name) for name in _FUNCTION_FIELDS}
+            return cell_function, (obj.__code__, obj.__name__, obj.__closure__), fields, None, None, set_fields
+        if kind is types.CellType:
+            try:
+                return empty_cell, (), {"cell_contents": obj.cell_contents}, None, None, set_fields
+            except ValueError:
+                return empty_cell, ()
+        if kind is _LRU_CACHE and obj.__module__ == "__main__":
+            return cached_function, (obj.__wrapped__, obj.cache_parameters())
+        if isinstance(obj, io.TextIOWrapper) and obj not in (sys.stdout, sys.stderr):
+            raise TypeError("cannot save a file handle")
+        return super().reducer_override(obj)
+
+
+def provided(name: str) -> Any:
+    return _loading["runtime"].provided[name]
+
+
+def cell_function(code: types.CodeType, name: str, closure: Any) -> types.FunctionType:
+    return types.FunctionType(code, _loading["runtime"].namespace, name, None, closure)
+
+
+def empty_cell() -> types.CellType:
+    return types.CellType()
+
+
+def set_fields(target: Any, fields: dict[str, Any]) -> None:
+    for name, value in fields.items():
+        setattr(target, name, value)
+
+
+def cached_function(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)

@@ -1,0 +1,62 @@
+"""A kernel's standard streams: two pipes to the server, and no input."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import io
+import os
+import sys
+
+_libc = ctypes.CDLL(None)
+_UNBUFFERED = 2
+
+
+class Streams:
+    """Nothing is buffered, so what a cell printed survives its crash and stays in order with its children's output."""
+
+    def __init__(self) -> None:
+        self._pipes: list[int] = []
+        self._files = [sys.stdout, sys.stderr]
+        for file in self._files:
+            if isinstance(file, io.TextIOWrapper):
+                file.reconfigure(encoding="utf-8", errors="backslashreplace")
+        with contextlib.suppress(ValueError):
+            stdout = ctypes.c_void_p.in_dll(_libc, "__stdoutp" if sys.platform == "darwin" else "stdout")
+            _libc.setvbuf(stdout, None, _UNBUFFERED, ctypes.c_size_t(0))
+        # Workers print at the same time, and only whole lines stay readable.
+        os.register_at_fork(after_in_child=lambda: self._buffer_lines(True))
+
+    def attach(self, stdout: int, stderr: int) -> None:
+        for fd in self._pipes:
+            os.close(fd)
+        self._pipes = [stdout, stderr]
+        for fd in self._pipes:
+            os.set_inheritable(fd, False)
+        self._buffer_lines(False)
+        self.restore()
+
+    def restore(self) -> None:
+        """Undo whatever a cell did to the streams, so that later output is not lost."""
+        for index, pipe in enumerate(self._pipes):
+            os.dup2(pipe, index + 1)
+            try:
+                usable = not self._files[index].closed
+            except ValueError:  # Its buffer was detached.
+                usable = False
+            if not usable:
+                raw = io.FileIO(index + 1, "w", closefd=False)
+                self._files[index] = io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
+        sys.stdout, sys.stderr = self._files
+
+    def flush(self) -> None:
+        for file in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):
+                file.flush()
+        _libc.fflush(None)
+
+    def _buffer_lines(self, on: bool) -> None:
+        for file in self._files:
+            if isinstance(file, io.TextIOWrapper):
+                with contextlib.suppress(ValueError, OSError):
+                    file.reconfigure(line_buffering=on, write_through=not on)
