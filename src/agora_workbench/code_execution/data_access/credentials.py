@@ -1,0 +1,96 @@
+"""Azure credentials, in every form that programs pass them."""
+
+import inspect
+import os
+import shutil
+from collections.abc import Mapping
+from typing import Any
+
+import anyio.to_thread
+
+from ...errors import MissingExtraError
+
+STORAGE_SCOPE = "https://storage.azure.com/.default"
+
+
+def create_storage_credential(client_id: str | None = None) -> Any:
+    """An async Azure token credential for this machine. Nothing is contacted until a token is needed.
+
+    It tries a service principal or workload identity from the environment, the Azure CLI's sign-in, then the managed
+    identity `client_id` (default: `DEFAULT_IDENTITY_CLIENT_ID`, else `AZURE_CLIENT_ID`, else the system's).
+    """
+    try:
+        from azure.identity import aio as identity
+    except ImportError as error:
+        raise MissingExtraError("Signing in to Azure", "azure") from error
+
+    chain: list[Any] = []
+    if os.environ.get("AZURE_CLIENT_SECRET") or os.environ.get("AZURE_CLIENT_CERTIFICATE_PATH"):
+        chain.append(identity.EnvironmentCredential())
+    if os.environ.get("AZURE_FEDERATED_TOKEN_FILE"):
+        chain.append(identity.WorkloadIdentityCredential())
+    client_id = client_id or os.environ.get("DEFAULT_IDENTITY_CLIENT_ID") or os.environ.get("AZURE_CLIENT_ID") or None
+    return identity.ChainedTokenCredential(
+        *chain, identity.AzureCliCredential(), identity.ManagedIdentityCredential(client_id=client_id)
+    )
+
+
+class MachineCredential:
+    """`create_storage_credential`, opened for each token so that nobody has to close it."""
+
+    @staticmethod
+    def is_configured() -> bool:
+        """Whether the environment points at an identity. Without one, a metadata address is not probed."""
+        return any(map(os.environ.get, ("AZURE_CLIENT_ID", "DEFAULT_IDENTITY_CLIENT_ID", "IDENTITY_ENDPOINT")))
+
+    async def get_token(self, scope: str) -> Any:
+        async with create_storage_credential() as credential:
+            return await credential.get_token(scope)
+
+
+class CliCredential:
+    """The Azure CLI's sign-in."""
+
+    @staticmethod
+    def is_configured() -> bool:
+        folder = os.environ.get("AZURE_CONFIG_DIR") or os.path.expanduser("~/.azure")
+        return bool(shutil.which("az")) and any(
+            os.path.exists(os.path.join(folder, f"msal_token_cache.{kind}")) for kind in ("json", "bin")
+        )
+
+    async def get_token(self, scope: str) -> Any:
+        try:
+            from azure.identity.aio import AzureCliCredential
+        except ImportError as error:
+            raise MissingExtraError("Signing in to Azure", "azure") from error
+        return await AzureCliCredential().get_token(scope)
+
+
+def default_token_credential() -> MachineCredential | CliCredential | None:
+    return next((kind() for kind in (MachineCredential, CliCredential) if kind.is_configured()), None)
+
+
+async def token_from(credential: Any, scope: str) -> tuple[str, float]:
+    """A token and its expiry, from a `CredentialProvider` or an Azure token credential, sync or async."""
+    if inspect.iscoroutinefunction(credential.get_token):
+        token = await credential.get_token(scope)
+    else:
+        token = await anyio.to_thread.run_sync(credential.get_token, scope)
+        if inspect.isawaitable(token):
+            token = await token
+    return token.token, token.expires_on
+
+
+def fixed_secret(credential: Any) -> dict[str, str] | None:
+    """The account key or shared access signature that a credential holds, in the forms that Azure's SDK takes."""
+    if isinstance(credential, str):
+        return {"sas_token": credential.lstrip("?")} if "sig=" in credential else {"access_key": credential}
+    if isinstance(credential, Mapping) and "account_key" in credential:
+        return {"access_key": credential["account_key"]}
+    if hasattr(credential, "get_token"):
+        return None
+    if hasattr(credential, "named_key"):
+        return {"access_key": credential.named_key.key}
+    if hasattr(credential, "signature"):
+        return {"sas_token": credential.signature.lstrip("?")}
+    return None

@@ -1,0 +1,8 @@
+"""Fetchers: each copies files from one kind of source."""
+
+from .base import AssetFetcher
+from .cloud import BlobFetcher, GcsFetcher, S3Fetcher
+from .http import HttpFetcher
+from .local import LocalFileFetcher
+
+__all__ = ["AssetFetcher", "BlobFetcher", "GcsFetcher", "HttpFetcher", "LocalFileFetcher", "S3Fetcher"]
