@@ -24,7 +24,9 @@ MAX_PROBLEMS_SHOWN = 10
 
 Model = TypeVar("Model", bound=BaseModel)
 
-_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
+_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^}\n]*))?\}")
+# Braces end a plain value inside [...] and {...}, so a variable's are hidden from the parser behind private characters.
+_HIDE_BRACES, _SHOW_BRACES = str.maketrans("{}", "\uf8f0\uf8f1"), str.maketrans("\uf8f0\uf8f1", "{}")
 _NULL = "tag:yaml.org,2002:null"
 _PLAIN_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "int", "float")}
 _TEXT_TYPES = (str, Path, SecretStr)
@@ -36,13 +38,15 @@ _BYTE_ORDER_MARKS = (
 )
 
 
-def load_yaml_model(path: Path | str, model: type[Model], *, verbatim: Collection[str] = ()) -> Model:
+def load_yaml_model(
+    path: Path | str, model: type[Model], *, verbatim: Collection[str] = (), unused: Collection[str] = ()
+) -> Model:
     """Read `path` as `model`, or raise `ConfigError`.
 
     `${NAME}` and `${NAME:-default}` in values come from the environment, except under the top-level keys in `verbatim`.
-    Relative paths are left for the caller to resolve.
+    A top-level key in `unused` is left out if it needs a variable that is not set. Relative paths are left to the caller.
     """
-    return _Document(Path(path), verbatim).validate(model)
+    return _Document(Path(path), verbatim, unused).validate(model)
 
 
 def read_text_file(path: Path) -> str:
@@ -68,9 +72,11 @@ def read_text_file(path: Path) -> str:
 class _Document:
     """One file's nodes, converted under the guidance of the model's annotations."""
 
-    def __init__(self, path: Path, verbatim: Collection[str]) -> None:
+    def __init__(self, path: Path, verbatim: Collection[str], unused: Collection[str]) -> None:
         self._path = path
         self._verbatim = verbatim
+        self._unused = unused
+        self._left_out: set[str] = set()
         self._values = 0
         self._constructor = yaml.constructor.SafeConstructor()
         self._lines: dict[tuple[Any, ...], int] = {}
@@ -80,7 +86,7 @@ class _Document:
         if root is None or root.tag == _NULL:
             data = {}
         elif isinstance(root, yaml.MappingNode):
-            data = self._convert(root, model, ())
+            data = {key: value for key, value in self._convert(root, model, ()).items() if key not in self._left_out}
         else:
             raise self._error(root, "expected settings in the form `key: value`.")
         try:
@@ -90,11 +96,11 @@ class _Document:
 
     def _parse(self, text: str) -> yaml.Node | None:
         try:
-            root = yaml.compose(text, Loader=yaml.SafeLoader)
+            root = yaml.compose(_VARIABLE.sub(lambda match: match[0].translate(_HIDE_BRACES), text), yaml.SafeLoader)
             if root is not None:
                 self._check_shape(root, 0, set())
         except yaml.MarkedYAMLError as error:
-            raise self._syntax_error(error, text) from None
+            raise self._syntax_error(error) from None
         except yaml.reader.ReaderError as error:
             line = text.count("\n", 0, error.position) + 1
             raise ConfigError(f"{self._path}, line {line}: remove the control character.") from None
@@ -102,7 +108,7 @@ class _Document:
             raise ConfigError(f"{self._path} is nested more than {MAX_DEPTH} levels deep.") from None
         return root
 
-    def _syntax_error(self, error: yaml.MarkedYAMLError, text: str) -> ConfigError:
+    def _syntax_error(self, error: yaml.MarkedYAMLError) -> ConfigError:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = error.problem or "invalid syntax"
         if error.context and error.context_mark and error.context_mark.line + 1 != line:
@@ -111,8 +117,6 @@ class _Document:
             problem = "found a tab. Use spaces"
         elif "mapping values are not allowed" in problem:
             problem += ". Check the indentation, and quote any value that contains ': '"
-        elif "flow" in (error.context or "") and "${" in text.split("\n")[line - 1]:
-            problem += '. Inside [...] and {...}, quote a variable: "${NAME}"'
         return ConfigError(f"{self._path}, line {line}: this is not valid YAML: {problem}.")
 
     def _check_shape(self, node: yaml.Node, depth: int, merged: set[int]) -> None:
@@ -123,7 +127,9 @@ class _Document:
             raise self._error(node, f"with its aliases expanded, the file has more than {limits}.")
         if node.tag.startswith("!") or "python/" in node.tag:
             raise self._error(node, "YAML tags are not supported. Quote a value that starts with '!'.")
-        if isinstance(node, yaml.SequenceNode):
+        if isinstance(node, yaml.ScalarNode):
+            node.value = node.value.translate(_SHOW_BRACES)
+        elif isinstance(node, yaml.SequenceNode):
             for item in node.value:
                 self._check_shape(item, depth + 1, merged)
         elif isinstance(node, yaml.MappingNode):
@@ -131,6 +137,7 @@ class _Document:
             for key, value in node.value:
                 if not isinstance(key, yaml.ScalarNode):
                     raise self._error(key, "a key must be plain text.")
+                key.value = key.value.translate(_SHOW_BRACES)
                 if key.value in seen and id(node) not in merged:
                     raise self._error(key, f"{key.value!r} is already set on line {seen[key.value]}. Keep one.")
                 seen[key.value] = key.start_mark.line + 1
@@ -155,7 +162,7 @@ class _Document:
                 return node.value
         if place[0] in self._verbatim:
             return node.value
-        return _VARIABLE.sub(lambda match: self._variable(match, node), node.value)
+        return _VARIABLE.sub(lambda match: self._variable(match, node, place[0]), node.value)
 
     def _convert_mapping(self, node: yaml.MappingNode, options: list[Any], place: tuple[Any, ...]) -> dict[str, Any]:
         fields = _closest_fields(options, node)
@@ -167,16 +174,19 @@ class _Document:
                 raise self._error(key, _unknown_key(name, fields, place))
             self._lines[(*place, name)] = key.start_mark.line + 1
             # A key with nothing after it, such as a list whose items are all commented out, keeps its default.
-            if fields is None or value.tag != _NULL or value.value:
+            if fields is None or value.tag != _NULL or value.value or types.NoneType in _options(fields[name]):
                 result[name] = self._convert(value, value_type if fields is None else fields[name], (*place, name))
         return result
 
-    def _variable(self, match: re.Match[str], node: yaml.Node) -> str:
+    def _variable(self, match: re.Match[str], node: yaml.Node, section: str) -> str:
         escaped, name, default = match.groups()
         if escaped:
             return match[0][1:]
         if default is not None:
             return os.environ.get(name) or default
+        if name not in os.environ and section in self._unused:
+            self._left_out.add(section)
+            return ""
         if name not in os.environ:
             advice = f"Set it, or write $${{{name}}} to keep the text as it is."
             raise self._error(node, f"the environment variable {name} is not set. {advice}")

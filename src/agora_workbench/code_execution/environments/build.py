@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import anyio.to_thread
@@ -38,7 +39,9 @@ async def build_environment(
                 facts = await Installer(recipe, store.folder, Path(scratch), report).examine()
             return Environment.from_facts(store.folder, facts)
         sources = source_digests(recipe.all_lines())
-        if environment := store.find(recipe.key(), sources):
+        # An environment made for other uids, as during an image build, serves a server that needs none too.
+        keys = [recipe.key(), replace(recipe, public_python=True).key()]
+        if environment := store.find(keys[0], sources) or store.find(keys[1], sources):
             # A built environment may be read-only, as in a container image.
             with suppress(OSError):
                 store.make_current(environment.prefix)

@@ -21,6 +21,7 @@ from .recipe import Recipe, conda_name
 from .steps import Report, StepError, run_step
 
 _HERE = Path(__file__).parent
+_PUBLIC_PYTHONS = "/var/cache/mcp-envs/.python"
 
 # These would send an install to another environment, or make its packages look already installed.
 _MISLEADING_VARIABLES = {
@@ -78,13 +79,25 @@ class Installer:
 
     async def _create_venv(self) -> None:
         python = self._recipe.python or os.environ.get("UV_PYTHON") or os.path.realpath(sys.executable)
-        command = [find_uv_bin(), "venv", "--quiet", "--no-project", "--python", python, self._prefix]
-        await self._step("Creating the environment", command)
+        if not (self._recipe.public_python and await self._create_venv_for_other_uids()):
+            await self._step("Creating the environment", self._uv_venv(python))
         # Without a pip of its own, `pip install` in a command would reach another environment.
         if self._recipe.type == "pip" or self._recipe.commands:
             bundled = Path(sysconfig.get_path("stdlib")).glob("ensurepip/_bundled/pip-*.whl")
-            pip = next(bundled, "pip") if python == os.path.realpath(sys.executable) else "pip"
+            same_version = (self._prefix / "lib" / f"python{sysconfig.get_python_version()}").is_dir()
+            pip = next(bundled, "pip") if same_version else "pip"
             await self._step("Adding pip", [*self._uv_install(), "--quiet", pip])
+
+    async def _create_venv_for_other_uids(self) -> bool:
+        """Use a system interpreter, else one that uv installs outside root's home. False if there is neither."""
+        version = self._recipe.python or sysconfig.get_python_version()
+        env = {**self._env, "PATH": "/usr/local/bin:/usr/bin:/bin", "UV_PYTHON_INSTALL_DIR": _PUBLIC_PYTHONS}
+        try:
+            await self._step("Creating the environment, for other uids", self._uv_venv(version), env)
+        except StepError as error:
+            self._report(f"No Python {version} was found outside root's home. {error}")
+            return False
+        return True
 
     async def _create_conda(self) -> None:
         specs = list(self._recipe.conda_specs)
@@ -114,11 +127,10 @@ class Installer:
                 command = [*self._uv_install(), "-r", file, *folders]
             if wheelhouse:
                 command += ["--find-links", wheelhouse.as_uri()]
-                try:
+                with suppress(StepError):
                     await self._step(f"Installing packages from {wheelhouse}", [*command, "--no-index"])
                     continue
-                except StepError as error:
-                    self._report(f"The wheelhouse alone is not enough, so the index is used too. {error}")
+                self._report("The wheelhouse alone is not enough, so the package index is used too")
             await self._step("Installing packages", command)
 
     async def _run_commands(self, wheelhouse: Path | None) -> None:
@@ -131,6 +143,9 @@ class Installer:
         env.update((await self.examine())["variables"])
         for command in self._recipe.commands:
             await self._step(f"Running `{command.strip()}`", ["bash", "-c", command], env, Path.cwd())
+
+    def _uv_venv(self, python: str) -> list[str | Path]:
+        return [find_uv_bin(), "venv", "--quiet", "--no-project", "--python", python, self._prefix]
 
     def _uv_install(self) -> list[str | Path]:
         return [find_uv_bin(), "pip", "install", "--python", self._python]

@@ -14,6 +14,7 @@ import yaml
 from packaging.requirements import InvalidRequirement, Requirement
 
 from ...errors import ConfigError
+from ...reach import closed_folders, is_contained_root
 from ..code_execution_models import ServerConfig
 from . import requirements
 
@@ -31,6 +32,8 @@ class Recipe:
     added: list[str] = field(default_factory=list)
     # The interpreter that a uv or pip environment asks for, as uv takes it.
     python: str | None = None
+    # Build on an interpreter that other uids can reach, which the server's own is not.
+    public_python: bool = False
     channels: list[str] = field(default_factory=list)
     conda_specs: list[str] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
@@ -51,6 +54,9 @@ class Recipe:
         else:
             for line in requirements.logical_lines(config.dependency_file) + listed:
                 recipe._add_requirement(line)
+            recipe.public_python = is_contained_root() and bool(
+                recipe.python or closed_folders(Path(sys.executable).resolve())
+            )
         here = Path.cwd()
         recipe.configured = [requirements.anchor(line, here) for line in recipe.configured]
         recipe.added = sorted({*KERNEL_REQUIREMENTS, *(requirements.anchor(line, here) for line in extra_requirements)})
