@@ -26,7 +26,7 @@ from .noop import (
     is_real_auth,
 )
 from .oidc import OidcTokenValidator, create_oidc_auth_config
-from .settings import AuthSettings
+from .settings import AuthSettings, auth_from_environment
 from .static import StaticTokenValidator, create_static_auth_config
 
 __all__ = [
@@ -49,6 +49,7 @@ __all__ = [
     "TokenValidationError",
     "TokenValidator",
     "acting_as",
+    "auth_from_environment",
     "authenticate",
     "bearer_token",
     "create_entra_auth_config",

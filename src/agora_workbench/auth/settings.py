@@ -1,11 +1,12 @@
-"""The `auth:` section of a YAML file."""
+"""The `auth:` section of a YAML file, and the variable that stands in for it."""
 
+import os
 import sys
 from dataclasses import replace
 from importlib import import_module
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator, model_validator
 
 from ..errors import ConfigError
 from .entra import create_entra_auth_config
@@ -98,6 +99,37 @@ class AuthSettings(BaseModel):
                 return create_entra_auth_config(**self._given())
             case "custom":
                 return _call_factory(self.factory or "")
+
+
+def auth_from_environment() -> AuthConfig | None:
+    """What `AGORA_AUTH` describes: an `auth:` section as YAML or JSON. It can never turn authentication off."""
+    text = os.environ.get("AGORA_AUTH", "").strip()
+    if not text:
+        return None
+    import yaml
+
+    form = "AGORA_AUTH must hold an `auth` section, such as {tokens: {NAME: TOKEN}} or {issuer: URL, audience: NAME}"
+    try:
+        # BaseLoader leaves a token of digits as text. The parser's own message would quote the token.
+        settings = AuthSettings.model_validate(yaml.load(text, yaml.BaseLoader))
+    except yaml.YAMLError:
+        raise ConfigError(f"{form}. It is not valid YAML.") from None
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = f"{problem['loc'][0]}: " if problem["loc"] and problem["loc"][0] in AuthSettings.model_fields else ""
+        raise ConfigError(f"{form}. {key}{problem['msg'].removeprefix('Value error, ')}.") from None
+    if settings.type == "none":
+        raise ConfigError(f"{form}. To serve without authentication, unset it.")
+    return settings.build()
+
+
+def apply_environment(auth_config: AuthConfig) -> AuthConfig:
+    """`AGORA_AUTH` decides who gets in, if it is set. The server's own downstream credentials stay."""
+    override = auth_from_environment()
+    if override is None:
+        return auth_config
+    factory = auth_config.credential_provider_factory or override.credential_provider_factory
+    return replace(override, credential_provider_factory=factory)
 
 
 def _call_factory(reference: str) -> AuthConfig:

@@ -78,6 +78,7 @@ class SigningKeys:
 
         # Providers add header fields of their own; `crit` still refuses those that must be understood.
         registry = jws.JWSRegistry(algorithms=[header["alg"]], strict_check_header=False)
+        registry.max_header_length = len(token)  # a certificate chain may be in it
         for key in self._keys:
             if header.get("kid") in (None, key.kid):
                 try:
@@ -158,8 +159,11 @@ class SigningKeys:
 
 def require_safe_url(url: str) -> None:
     """Whoever can alter the keys on their way here can be any user, so they come over TLS or from this machine."""
-    parts = urlsplit(url)
-    if not parts.hostname or not (parts.scheme == "https" or (parts.scheme == "http" and _is_loopback(parts.hostname))):
+    try:
+        scheme, host = urlsplit(url).scheme, urlsplit(url).hostname
+    except ValueError:
+        scheme = host = None
+    if not host or not (scheme == "https" or (scheme == "http" and _is_loopback(host))):
         raise ConfigError(f"{url!r} cannot supply signing keys: use an https:// URL (or http:// on loopback).")
 
 

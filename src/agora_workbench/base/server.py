@@ -20,6 +20,7 @@ from starlette.routing import BaseRoute, Route
 from ..activity_ui import ActivityPage
 from ..auth import AuthConfig, Caller, acting_as, authenticate, is_real_auth
 from ..auth.caller import LOCAL_CALLER, NOBODY
+from ..auth.settings import apply_environment
 from ..errors import ConfigError, WorkbenchError
 from ..paths import state_folder
 from .gate import HEALTH_PATHS, Gate, OpenRoute, is_open_route
@@ -64,7 +65,7 @@ class BaseMCPServer(ABC):
     entra_tenant_id: str | None = None
 
     # Defaults live on the class, for subclasses that never call the constructor.
-    __page: ActivityPage | None = None
+    _activity_page: ActivityPage | None = None
     __routes: tuple[Route, ...] = ()
     __lifetime: Lifetime | None = None
     __http: _Http | None = None
@@ -90,9 +91,9 @@ class BaseMCPServer(ABC):
         self.entra_client_id = entra_client_id or self.entra_client_id
         self.entra_tenant_id = entra_tenant_id or self.entra_tenant_id
         if auth_config is not None:
-            self.auth_config = auth_config
-            self.__page = ActivityPage(name, state_dir or state_folder(name), auth_config)
-            self.activity_publisher = self.__page.publisher
+            self.auth_config = auth_config = apply_environment(auth_config)
+            self._activity_page = ActivityPage(name, state_dir or state_folder(name), auth_config)
+            self.activity_publisher = self._activity_page.publisher
 
     @abstractmethod
     async def _startup(self) -> None:
@@ -186,6 +187,9 @@ class BaseMCPServer(ABC):
                 transport = asyncio.create_task(serve_stdio(self.mcp, lifetime.start))
                 transport.add_done_callback(lambda _: left.set())
                 try:
+                    await wait_for_any(left, stop.asked, lifetime.ended)
+                    if lifetime.error is not None:
+                        logger.error("%s cannot serve calls: %s", self.mcp.name, lifetime.error)
                     await wait_for_any(left, stop.asked)
                 finally:
                     with anyio.CancelScope(shield=True):
@@ -204,7 +208,7 @@ class BaseMCPServer(ABC):
         if self.__lifetime is not None:
             raise WorkbenchError(f"{self.mcp.name} is already running. Make a second server object to serve twice.")
         raise_open_files_limit()
-        self.__lifetime = lifetime = Lifetime(self.__start, self._shutdown, self.__page_running)
+        self.__lifetime = lifetime = Lifetime(self.__start, self._shutdown, self.__running_page)
         try:
             yield lifetime
         finally:
@@ -218,6 +222,11 @@ class BaseMCPServer(ABC):
         if getattr(self, "auth_config", None) is None:
             raise ConfigError("The server needs an auth_config. For no authentication, use create_noop_auth_config().")
         settings = HostingSettings.from_environment()
+        if settings.require_auth and not is_real_auth(self.auth_config):
+            raise ConfigError(
+                f"{self.mcp.name} has no authentication, and AGORA_REQUIRE_AUTH forbids that. Configure `auth`, or set "
+                "AGORA_AUTH, for example to {tokens: {NAME: TOKEN}}."
+            )
         with Listener(host, port) as listener:
             self.__warn_if_exposed(listener)
             # FastMCP's own defaults can be changed by a stray .env file, so each is given.
@@ -244,8 +253,6 @@ class BaseMCPServer(ABC):
                             yield listener.url, lifetime
                         finally:
                             gate.stopping = True
-                            if self.__page is not None:
-                                self.__page.end_streams()
                             with anyio.CancelScope(shield=True):
                                 await _wind_down(lifetime, gate.open_calls, settings, stop)
                 finally:
@@ -262,8 +269,8 @@ class BaseMCPServer(ABC):
         await self._startup()
         self.__mount_routes()
 
-    def __page_running(self) -> AbstractAsyncContextManager[object]:
-        return self.__page.running() if self.__page else nullcontext()
+    def __running_page(self) -> AbstractAsyncContextManager[object]:
+        return self._activity_page.running() if self._activity_page else nullcontext()
 
     def __authenticate(self, token: str, path: str, method: str) -> Awaitable[Caller]:
         return authenticate(
@@ -297,7 +304,7 @@ class BaseMCPServer(ABC):
 
     def __all_routes(self) -> list[BaseRoute]:
         metadata = self.__metadata(self.__http.settings if self.__http else HostingSettings())
-        page = self.__page.routes() if self.__page else []
+        page = self._activity_page.routes() if self._activity_page else []
         return [
             *(OpenRoute(path, self.__health) for path in HEALTH_PATHS),
             *(OpenRoute(RESOURCE_PATH + suffix, metadata.protected_resource) for suffix in ("", "/mcp")),

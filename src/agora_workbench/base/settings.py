@@ -18,6 +18,7 @@ class HostingSettings:
     allowed_hosts: tuple[str, ...] = ()
     allowed_origins: tuple[str, ...] = ()
     shutdown_wait_s: float = 3.0
+    require_auth: bool = False
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -31,6 +32,7 @@ class HostingSettings:
             allowed_hosts=(*_words("AGORA_ALLOWED_HOSTS"), *(url.netloc for url in public), *platform),
             allowed_origins=(*_words("AGORA_ALLOWED_ORIGINS"), *(f"{url.scheme}://{url.netloc}" for url in public)),
             shutdown_wait_s=_seconds("AGORA_SHUTDOWN_WAIT", cls.shutdown_wait_s),
+            require_auth=os.environ.get("AGORA_REQUIRE_AUTH", "").lower() not in ("", "0", "false", "no", "off"),
         )
 
 
