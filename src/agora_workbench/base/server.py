@@ -1,6 +1,5 @@
 """The base class of code servers and connectors."""
 
-import asyncio
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -24,19 +23,19 @@ from ..auth.settings import apply_environment
 from ..errors import ConfigError, WorkbenchError
 from ..paths import state_folder
 from .gate import HEALTH_PATHS, Gate, OpenRoute, is_open_route
-from .lifetime import Lifetime, OpenCalls, sole_error, wait_for_any
+from .lifetime import Lifetime, OpenCalls, wait_for_any
 from .listener import Listener
 from .oauth_metadata import AUTHORIZATION_SERVER_PATH, RESOURCE_PATH, OAuthMetadata, requested_base_url
 from .process import StopRequest, raise_open_files_limit, stop_signals
 from .settings import HostingSettings
-from .stdio import CountCalls, serve_stdio
+from .stdio import StdioWire
 
 logger = logging.getLogger(__name__)
 
 Handler = Callable[[Request], Awaitable[Response]]
 
 # After `_shutdown` has ended the work behind the last calls, they get this long to tell their callers so.
-LAST_REPLIES_S = 1.0
+LAST_REPLIES_S = 2.0
 
 
 class RouteInfo(NamedTuple):
@@ -179,29 +178,19 @@ class BaseMCPServer(ABC):
 
         Start-up runs behind the handshake. If it fails, calls answer with its error, which is raised at the end.
         """
-        settings, open_calls, left = HostingSettings.from_environment(), OpenCalls(), asyncio.Event()
-        counter = CountCalls(open_calls)
+        settings = HostingSettings.from_environment()
         with stop_signals() as stop, acting_as(await self.__local_caller()):
             async with self.__living() as lifetime:
-                self.mcp.middleware.insert(0, counter)
-                transport = asyncio.create_task(serve_stdio(self.mcp, lifetime.start))
-                transport.add_done_callback(lambda _: left.set())
+                wire = StdioWire(self.mcp, lifetime.start)
                 try:
-                    await wait_for_any(left, stop.asked, lifetime.ended)
+                    await wait_for_any(wire.ended, stop.asked, lifetime.ended)
                     if lifetime.error is not None:
                         logger.error("%s cannot serve calls: %s", self.mcp.name, lifetime.error)
-                    await wait_for_any(left, stop.asked)
+                    await wait_for_any(wire.ended, stop.asked)
                 finally:
                     with anyio.CancelScope(shield=True):
-                        await _wind_down(lifetime, open_calls, settings, stop)
-                        # A call is counted out just before its reply is written.
-                        await wait_for_any(left, timeout=0.1)
-                        transport.cancel()
-                        await asyncio.wait([transport])
-                        self.mcp.middleware.remove(counter)
-                failure = None if transport.cancelled() else transport.exception()
-                if isinstance(failure, Exception) and not isinstance(sole_error(failure), BrokenPipeError):
-                    raise sole_error(failure)
+                        await _wind_down(lifetime, wire.open_calls, settings, stop)
+                        await wire.close()
 
     @asynccontextmanager
     async def __living(self) -> AsyncIterator[Lifetime]:
