@@ -64,19 +64,21 @@ class LocalEmbedder:
             vectors += await anyio.to_thread.run_sync(self._embed_now, step, abandon_on_cancel=True)
         return vectors
 
-    def _embed_now(self, texts: Sequence[str]) -> list[list[float]]:
+    def token_vectors(self, text: str) -> tuple[list[int], Any]:
+        """A text's token ids, and an array with a row for each, the start and end marks included. It blocks."""
         import numpy as np
 
         tokenizer, session = self._load()
-        vectors = []
+        ids = list(tokenizer.encode(text[:_MAX_CHARACTERS].encode(errors="ignore").decode()).ids)
+        ids = ids[:-1][: _MAX_TOKENS - 1] + ids[-1:]
         # One text a run: int8 scales are chosen for a whole batch, which would make a vector depend on its neighbours.
-        for text in texts:
-            ids = list(tokenizer.encode(text[:_MAX_CHARACTERS].encode(errors="ignore").decode()).ids)
-            row = np.array([ids[:-1][: _MAX_TOKENS - 1] + ids[-1:]], dtype=np.int64)
-            inputs = {"input_ids": row, "attention_mask": np.ones_like(row), "token_type_ids": np.zeros_like(row)}
-            mean = session.run(None, {each.name: inputs[each.name] for each in session.get_inputs()})[0][0].mean(axis=0)
-            vectors.append((mean / (np.linalg.norm(mean) or 1.0)).tolist())
-        return vectors
+        row = np.array([ids], dtype=np.int64)
+        inputs = {"input_ids": row, "attention_mask": np.ones_like(row), "token_type_ids": np.zeros_like(row)}
+        return ids, session.run(None, {each.name: inputs[each.name] for each in session.get_inputs()})[0][0]
+
+    def _embed_now(self, texts: Sequence[str]) -> list[list[float]]:
+        means = [self.token_vectors(text)[1].mean(axis=0) for text in texts]
+        return [(mean / ((mean @ mean) ** 0.5 or 1.0)).tolist() for mean in means]
 
     def _load(self) -> tuple[Any, Any]:
         with self._loading:
