@@ -11,12 +11,10 @@ from pydantic import BaseModel
 Event = dict[str, Any]
 
 # What a 0.2.0 page accepts, and what ours adds.
-CLASSIC_TYPES = frozenset(
-    "code_executed code_failed job_started job_finished tool_search data_searched skill_loaded workflow_planned "
-    "artifact_published object_sent object_received batch_cancelled".split()
-)
+_CLASSIC_TYPES = """code_executed code_failed job_started job_finished tool_search data_searched skill_loaded
+    workflow_planned artifact_published object_sent object_received batch_cancelled"""
 ADDED_TYPES = frozenset({"code_started", "output", "batch_progress", "session_changed", "tool_called"})
-EVENT_TYPES = CLASSIC_TYPES | ADDED_TYPES
+EVENT_TYPES = ADDED_TYPES.union(_CLASSIC_TYPES.split())
 
 RUN_STARTS = frozenset({"code_started", "job_started"})
 RUN_ENDS = frozenset({"code_executed", "code_failed", "job_finished"})
@@ -24,11 +22,10 @@ RUN_ENDS = frozenset({"code_executed", "code_failed", "job_finished"})
 PROGRESS_TYPES = frozenset({"output", "batch_progress"})
 
 # Readers of `/events/recent` and `/stream` find all of these in every event, as null where they do not apply.
-NULL_FIELDS: Event = dict.fromkeys(
-    "description session_id owner code stdout stderr success duration_ms tool_calls error displays saved_files "
-    "job_id batch_id query category matched_tools matched_skills matched_artifacts skill_name domain mode "
-    "current_state target_state tool_name transfer_id destination remote_uri variable_name source_server".split()
-)
+_FIELDS = """description session_id owner code stdout stderr success duration_ms tool_calls error displays saved_files
+    job_id batch_id query category matched_tools matched_skills matched_artifacts skill_name domain mode
+    current_state target_state tool_name transfer_id destination remote_uri variable_name source_server"""
+NULL_FIELDS: Event = dict.fromkeys(_FIELDS.split())
 
 MAX_EVENT_BYTES = 8 * 2**20
 MAX_TEXT_CHARS = 100_000
@@ -117,6 +114,11 @@ def searchable_text(event: Event) -> str:
 def storable(text: str) -> str:
     """SQLite takes neither lone surrogates nor, in its text functions, NUL."""
     return (text if text.isascii() else text.encode(errors="replace").decode()).replace("\0", " ")
+
+
+def tool_calls_of(event: Event) -> list[Event]:
+    calls = event.get("tool_calls")
+    return [dict(call) for call in calls if isinstance(call, dict | BaseModel)] if isinstance(calls, list) else []
 
 
 def number(value: object) -> float:

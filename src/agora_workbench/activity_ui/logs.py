@@ -8,14 +8,19 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ..errors import ConfigError
+from .events import PROGRESS_TYPES, RUN_ENDS, Event, is_failure
+
+logger = logging.getLogger("agora_workbench.activity")
 
 _LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
 # These log every request at INFO, file links and all, so they speak only of trouble unless the level is DEBUG.
 _TALKATIVE = ("aiohttp", "asyncio", "azure", "fastmcp", "httpcore2", "httpx", "httpx2", "mcp", "uvicorn")
+# Never code, output or error text, which can hold a user's data.
+_LOGGED_FIELDS = ("server", "owner", "session_id", "job_id", "batch_id", "tool_name", "status", "success", "error_type")
 _RECORD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}
 
 
-def configure_logging(default_level: str = "INFO") -> None:
+def configure_logging(default_level: str = "INFO", default_format: str | None = None) -> None:
     """Log at `LOG_LEVEL`, in `LOG_FORMAT`: `json`, or `text`, which is the default on a terminal.
 
     A program that has set up logging itself keeps its handlers. Raises `ConfigError` for an unknown level or format.
@@ -24,7 +29,8 @@ def configure_logging(default_level: str = "INFO") -> None:
     level = {"WARN": "WARNING", "FATAL": "CRITICAL", "TRACE": "DEBUG"}.get(chosen, chosen) or default_level
     if level not in _LEVELS:
         raise ConfigError(f"LOG_LEVEL is {chosen!r}. Use one of: {', '.join(_LEVELS)}.")
-    style = os.environ.get("LOG_FORMAT", "").strip().lower() or ("text" if sys.stderr.isatty() else "json")
+    default_format = default_format or ("text" if sys.stderr.isatty() else "json")
+    style = os.environ.get("LOG_FORMAT", "").strip().lower() or default_format
     if style not in ("json", "text"):
         raise ConfigError(f"LOG_FORMAT is {style!r}. Use json or text.")
 
@@ -46,6 +52,18 @@ def configure_logging(default_level: str = "INFO") -> None:
         library = logging.getLogger(name)
         library.handlers, library.propagate = [], True
         library.setLevel(logging.INFO if level == "DEBUG" else max(root.level, logging.WARNING))
+
+
+def log_event(event: Event) -> None:
+    """Log who did what: ends of runs and changes of sessions at INFO, kernel deaths at WARNING, the rest at DEBUG."""
+    kind = str(event.get("type"))
+    if kind == "session_changed":
+        level = logging.WARNING if is_failure(event) else logging.INFO
+    else:
+        level = logging.INFO if kind in RUN_ENDS else logging.DEBUG
+    if kind not in PROGRESS_TYPES and logger.isEnabledFor(level):
+        fields = {name: event[name] for name in (*_LOGGED_FIELDS, "duration_ms") if event.get(name) is not None}
+        logger.log(level, kind, extra=fields)
 
 
 class _Handler(logging.StreamHandler):  # pyright: ignore[reportMissingTypeArgument]

@@ -1,26 +1,117 @@
-"""The activity page of one server."""
+"""The activity page of one server, at `/ui`, and its `/metrics`."""
 
+import asyncio
+import logging
+import sqlite3
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
-from .publisher import ActivityPublisher
+from starlette.requests import Request
+from starlette.responses import Response
+
+from ..auth import AuthConfig, current_caller
+from .actions import Action, action_route
+from .database import HistoryError
+from .events import Event
+from .feed import Feed
+from .history import History
+from .logs import log_event
+from .metrics import Metrics, Reading
+from .publisher import ActivityPublisher, Sink
+from .retention import Retention
+from .static_files import StaticFiles, sign_in_provider
+from .traces import trace_event
+from .web import RouteSpec
+
+logger = logging.getLogger(__name__)
+
+PREFIX = "/ui"
+QUEUE_SIZE = 10_000
 
 
 class ActivityPage:
-    def __init__(self, server_name: str, state_dir: Path, auth_config: Any) -> None:
-        self.publisher = ActivityPublisher(server_name)
+    """Stores what `publisher` is given, and shows it. A server adds to `actions` and to `metrics.sources`."""
 
-    def routes(self) -> list[tuple[str, Any, list[str], bool]]:
-        return []
+    def __init__(self, server_name: str, state_dir: Path, auth_config: AuthConfig) -> None:
+        self.publisher = ActivityPublisher(server_name, queue_size=QUEUE_SIZE)
+        self.actions: dict[str, Action] = {}
+        self.metrics = Metrics()
+        self.metrics.sources.append(self._readings)
+        self._auth_config = auth_config
+        self._history = History(state_dir / "activity.sqlite", Retention.from_env())
+        self._feed = Feed(self._history, auth_config, describe=self._describe, catch_up=self.publisher._flush)
+        self._files = StaticFiles(sign_in_provider(auth_config))
+        self._unstored = self._recorded_drops = 0
+        self._last_problem = ""
+        self.publisher._on_publish += [_name_owner, trace_event]
+        self.publisher._sinks += [self._store, self._observe]
 
-    def end_streams(self) -> None: ...
+    def routes(self) -> list[RouteSpec]:
+        return [
+            *self._files.routes(PREFIX),
+            *self._feed.routes(PREFIX),
+            action_route(PREFIX, self.actions, self._history, self._auth_config),
+            ("/metrics", self._serve_metrics, ["GET"], False),
+        ]
+
+    def before_storing(self, complete: Sink) -> None:
+        """Let `complete` add to each batch of events, off the path of any reply."""
+        self.publisher._completers.append(complete)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        await self.publisher.start()
+        """Raises `HistoryError` for a history that is newer than this release, or cannot be opened."""
+        async with self._history.opened():
+            await asyncio.to_thread(self._history.store.end_unfinished, "The server stopped before this ended.")
+            await self.publisher.start()
+            try:
+                yield
+            finally:
+                await self.publisher.stop()
+
+    async def _store(self, events: list[Event]) -> None:
         try:
-            yield
-        finally:
-            await self.publisher.stop()
+            await self._history.append(events)
+            if lost := self._lost - self._recorded_drops:
+                await self._history.record_drops(self.publisher.server_name, lost)
+                self._recorded_drops += lost
+        except (sqlite3.Error, HistoryError) as error:
+            self._unstored += len(events)
+            if str(error) != self._last_problem:
+                logger.error("Activity events are being dropped, because they cannot be stored: %s", error)
+            self._last_problem = str(error)
+        else:
+            self._last_problem = ""
+
+    async def _observe(self, events: list[Event]) -> None:
+        for event in events:
+            self.metrics.tally(event)
+            log_event(event)
+
+    @property
+    def _lost(self) -> int:
+        return self.publisher._overflowed + self._unstored
+
+    def _describe(self) -> dict[str, Any]:
+        return {
+            "name": self.publisher.server_name,
+            "standalone": False,
+            "actions": list(self.actions),
+            "dropped_unrecorded": self._lost - self._recorded_drops,
+            "not_forwarded": self.publisher.dropped - self.publisher._overflowed,
+        }
+
+    async def _serve_metrics(self, request: Request) -> Response:
+        await self.publisher._flush()
+        return await self.metrics.serve(request)
+
+    async def _readings(self) -> list[Reading]:
+        drops = {"history": self._lost, "standalone": self.publisher.dropped - self.publisher._overflowed}
+        return [Reading("activity_events_dropped", "Events that were lost.", drops, "destination", is_counter=True)]
+
+
+def _name_owner(event: Event) -> None:
+    if "owner" not in event:
+        event["owner"] = current_caller().identity

@@ -1,0 +1,80 @@
+"""A page's history as the event loop sees it: stored and read in threads, with a signal when it grows."""
+
+import asyncio
+import sqlite3
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+from .database import HistoryError
+from .events import Event
+from .queries import HistoryView
+from .retention import Retention
+from .store import EventStore
+
+T = TypeVar("T")
+
+_PRUNE_SECONDS = 600
+
+
+class History:
+    def __init__(self, path: Path, retention: Retention) -> None:
+        self.is_ending = False
+        self._path = path
+        self._retention = retention
+        self._store: EventStore | None = None
+        self._grew = asyncio.Event()
+
+    @property
+    def store(self) -> EventStore:
+        if self._store is None:
+            raise HistoryError("The activity history is not open. Try again once the server has started.")
+        return self._store
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[None]:
+        """Raises `HistoryError` for a file that cannot be used."""
+        self._store = store = await asyncio.to_thread(EventStore, self._path, self._retention)
+        self.is_ending, self._grew = False, asyncio.Event()
+        pruner = asyncio.create_task(self._keep_pruning(), name="activity retention")
+        try:
+            yield
+        finally:
+            self.is_ending, self._store = True, None
+            self._announce()
+            pruner.cancel()
+            store.close()
+            await asyncio.wait([pruner])
+
+    async def append(self, events: list[Event]) -> None:
+        await asyncio.to_thread(self.store.append, events)
+        self._announce()
+
+    async def record_drops(self, server: str, count: int) -> None:
+        await asyncio.to_thread(self.store.record_drops, server, count)
+        self._announce()
+
+    async def read(self, owner: str | None, query: Callable[[HistoryView], T]) -> T:
+        """Run `query` on the events of `owner`, or with None on everyone's."""
+        store = self.store
+
+        def run() -> T:
+            with store.reading() as db:
+                return query(HistoryView(db, owner))
+
+        return await asyncio.to_thread(run)
+
+    def next_change(self) -> asyncio.Event:
+        """Take this before reading, and wait on it afterwards, so that no change falls between the two."""
+        return self._grew
+
+    def _announce(self) -> None:
+        grew, self._grew = self._grew, asyncio.Event()
+        grew.set()
+
+    async def _keep_pruning(self) -> None:
+        while True:
+            await asyncio.sleep(_PRUNE_SECONDS)
+            with suppress(sqlite3.OperationalError):  # A full or busy disk; storing reports it, and we try again.
+                await asyncio.to_thread(self.store.prune)
