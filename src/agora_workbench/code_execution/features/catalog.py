@@ -2,14 +2,28 @@
 
 from __future__ import annotations
 
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...errors import WorkbenchError
+import anyio.to_thread
+from pydantic import ValidationError, validate_call
+
+from ...discovery.tool_search import ToolInfo
+from ...errors import ConfigError, WorkbenchError
+from ..catalog_tools import add_tools, hand_wired_catalog, search_event
+from ..data_access.catalog.config import CatalogConfig, SourceConfig, find_catalog_config
+from .discovery import DiscoveryFeature
 from .feature import Feature
 
 if TYPE_CHECKING:
     from ..core import Core
+    from ..data_access.catalog.background import BackgroundIndex
+    from ..data_access.catalog.service import Catalog
+    from ..hosts.interface import KernelPlan
+    from ..sessions.session import Session
 
 
 class CatalogFeature(Feature):
@@ -17,19 +31,161 @@ class CatalogFeature(Feature):
 
     def __init__(self, core: Core) -> None:
         super().__init__(core)
-        self.resolver: Any = None
-        self._added: list[Path | str] = []
+        self._config: CatalogConfig | None = None
+        self._problem: ConfigError | None = None
+        self._own: Catalog | None = None
+        self._indexing: BackgroundIndex | None = None
+        program = getattr(sys.modules.get("__main__"), "__file__", None)
+        self._private = [Path(program)] if program else []
+        try:
+            config = find_catalog_config(core.config.catalog, core.home)
+        except ConfigError as error:
+            self._problem = error  # it does not matter if the program goes on to register a catalog of its own
+            return
+        if config:
+            self._offer_to_tool_search(config)
+            if config.sources or not (config.tools or config.libraries):
+                self._adopt(config)
 
     def add_source(self, path: Path | str) -> None:
         """Catalog one more file, folder or storage URL. Call it before the server starts."""
-        self._added.append(path)
+        config = self._config or self._adopt(CatalogConfig())
+        config.sources.append(SourceConfig.from_option(path))
+
+    def keep_private(self, path: Path) -> None:
+        """Leave a file out of the catalog and out of the sandbox's reach, even if it lies in a source."""
+        self._private.append(path)
+
+    @property
+    def resolver(self) -> Catalog | None:
+        """The catalog in use, which resolves its own ids."""
+        return hand_wired_catalog(self.core.mcp) or self._own
 
     def is_indexed(self, uri_or_path: str | Path) -> bool:
-        """Whether the catalog lists this file."""
-        return False
+        return bool(self.resolver and self.resolver.is_indexed(uri_or_path))
 
     async def search(
         self, query: str, domain: str | None = None, source_type: str | None = None, top: int = 10
     ) -> list[dict[str, Any]]:
         """The hits that `search_data` gives."""
-        raise WorkbenchError("This server has no data catalog. Put a catalog.yaml beside it, or use --data DIR.")
+        return (await (await self._ready_catalog()).search(query, domain, source_type, top)).rows
+
+    def plan(self, plan: KernelPlan) -> None:
+        if hand_wired := hand_wired_catalog(self.core.mcp):
+            if self._config is None or hand_wired.config.file != self._config.file:
+                self._offer_to_tool_search(hand_wired.config)
+        elif self._problem:
+            raise self._problem
+        if hand_wired or self._config:
+            plan.extensions["catalog"] = {}
+            self._answer_kernels()
+
+    @asynccontextmanager
+    async def running(self, plan: KernelPlan) -> AsyncIterator[None]:
+        if hand_wired := hand_wired_catalog(self.core.mcp):
+            await self._share_files(hand_wired, plan)
+        if hand_wired or self._config is None:
+            yield
+            return
+
+        from ..data_access.catalog.background import BackgroundIndex
+        from ..data_access.catalog.server_setup import server_indexer
+
+        self._indexing = BackgroundIndex(server_indexer(self._config, self.core.state_dir, self._private))
+        async with self._indexing.running() as self._own:
+            try:
+                await self._share_files(self._own, plan)
+                yield
+            finally:
+                self._own = None
+
+    async def kernels_ready(self, host: dict[str, Any]) -> None:
+        if self._indexing:
+            await self._indexing.wait_if_small()
+
+    def guidance(self) -> str:
+        if self._config is None and self.resolver is None:
+            return ""
+        return "search_data, get_artifact, list_domains and query_catalog are also functions in code."
+
+    def health(self) -> dict[str, Any]:
+        catalog = self.resolver
+        return (
+            {"catalog": "failed" if catalog.failure else "indexing" if catalog.is_indexing else "ready"}
+            if catalog
+            else {}
+        )
+
+    def _adopt(self, config: CatalogConfig) -> CatalogConfig:
+        self._config = config
+        if not hand_wired_catalog(self.core.mcp):
+            add_tools(self.core.mcp, self._ready_catalog, self._searched)
+        return config
+
+    def _searched(self, fields: dict[str, Any]) -> None:
+        self.core.activity.publish_nowait({"type": "data_searched", **fields})
+
+    async def _ready_catalog(self) -> Catalog:
+        if self._config and not hand_wired_catalog(self.core.mcp):
+            await self.core.server.ready()
+        if self.resolver is None:
+            raise WorkbenchError("This server has no data catalog. Put a catalog.yaml beside it, or use --data DIR.")
+        return self.resolver
+
+    def _offer_to_tool_search(self, config: CatalogConfig) -> None:
+        server = self.core.config.name
+        entries = [ToolInfo(tool.name, tool.description, server) for tool in config.tools]
+        entries += [
+            ToolInfo(
+                library.name, library.description, server, to_access=f"A library: import it in execute_{server}_code."
+            )
+            for library in config.libraries
+        ]
+        if entries:
+            self.core.feature(DiscoveryFeature).add_searchable(entries)
+
+    async def _share_files(self, catalog: Catalog, plan: KernelPlan) -> None:
+        from ..data_access.catalog.server_setup import sandbox_paths
+
+        catalog.shares_paths = self.core.config.kernel_host == "local"
+        readable, hidden = await anyio.to_thread.run_sync(sandbox_paths, catalog, self.core.state_dir, self._private)
+        plan.readable += readable
+        plan.hidden += hidden
+
+    def _answer_kernels(self) -> None:
+        async def search_data(
+            session: Any, query: str, domain: str | None = None, source_type: str | None = None, top: int = 10
+        ) -> tuple[Any, list[str]]:
+            answer = await (await self._ready_catalog()).search(query, domain, source_type, top)
+            fields = search_event(query, answer.rows)
+            self.core.emit("data_searched", owner=session.owner, session_id=session.id, **fields)
+            return answer.rows, answer.notices
+
+        async def get_artifact(session: Any, artifact_id: str) -> tuple[Any, list[str]]:
+            return await (await self._ready_catalog()).get_artifact(artifact_id), []
+
+        async def list_domains(session: Any) -> tuple[Any, list[str]]:
+            answer = await (await self._ready_catalog()).list_domains()
+            return answer.rows, answer.notices
+
+        async def query_catalog(session: Any, sql: str, max_rows: int = 100) -> tuple[Any, list[str]]:
+            answer = await (await self._ready_catalog()).query(sql, max_rows)
+            return answer.rows, answer.notices
+
+        for function in (search_data, get_artifact, list_domains, query_catalog):
+            self.core.answer(f"catalog.{function.__name__}", _checked(function))
+
+
+def _checked(function: Callable[..., Awaitable[tuple[Any, list[str]]]]) -> Callable[..., Awaitable[dict[str, Any]]]:
+    """A handler for kernels' requests, whose arguments can be anything."""
+    validated = validate_call(function)
+
+    async def handler(session: Session, args: dict[str, Any]) -> dict[str, Any]:
+        try:
+            result, notices = await validated(session, **args)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise WorkbenchError(f"{function.__name__}: {str(problem['loc'][0])[:50]}: {problem['msg']}.") from None
+        return {"result": result, "notices": notices}
+
+    return handler

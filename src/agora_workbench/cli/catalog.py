@@ -1,0 +1,123 @@
+"""`catalog index` and `catalog search`, on the database that `serve` uses."""
+
+import argparse
+import json
+import logging
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import anyio
+
+from ..code_execution.data_access.catalog.config import CATALOG_FILE, CatalogConfig, SourceConfig, find_catalog_config
+from ..code_execution.data_access.catalog.indexer import CatalogIndexer
+from ..code_execution.data_access.catalog.server_setup import server_indexer
+from ..code_execution.data_access.catalog.service import Catalog
+from ..errors import ConfigError, WorkbenchError
+from ..paths import state_folder
+from .workbench_file import DEFAULT_FILES, read_settings
+
+_NO_CATALOG = "There is no catalog. Write a catalog.yaml beside the server's file, or name a folder with --data DIR."
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
+    index = actions.add_parser("index", help="take in new, changed and deleted files, with progress")
+    search = actions.add_parser("search", help="search as an agent would")
+    search.add_argument("query", metavar="QUERY", help="any text")
+    for action in (index, search):
+        action.add_argument("file", nargs="?", metavar="FILE", help="a workbench.yaml, a catalog.yaml or their folder")
+        action.add_argument("--name", help="the server's name, which chooses the database")
+        action.add_argument("--data", action="append", metavar="DIR", help="a source, as given to serve (repeatable)")
+    search.add_argument("--domain", help="only this domain")
+    search.add_argument("--source-type", choices=["local", "blob"], help="only this kind of source")
+    search.add_argument("--top", type=int, default=10, help="how many hits (default: 10)")
+    search.add_argument("--json", action="store_true", help="print the hits as JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    logging.basicConfig(format="warning: %(message)s", level=logging.WARNING)
+    indexer = _indexer(args)
+    is_new = not Path(indexer.db.db_path).exists()
+    must_index = args.action == "index" or is_new or bool(args.data)
+    if must_index and not indexer.config.sources and (is_new or indexer.config.file is None):
+        raise ConfigError(_NO_CATALOG)
+    with indexer.db:
+        if must_index:
+            anyio.run(_index, indexer)
+        if args.action == "search":
+            anyio.run(_search, Catalog(indexer.config, indexer.db, indexer.embedding_provider), args)
+            return 0
+        progress = indexer.progress
+        if progress.unlisted and not indexer.db.search("", top=1):
+            raise WorkbenchError("No source could be listed, so the catalog is empty. Check the paths above.")
+        print(f"Indexed {progress}.\nDatabase: {indexer.db.path}")
+    return 0
+
+
+def _indexer(args: argparse.Namespace) -> CatalogIndexer:
+    given = Path(args.file).expanduser().absolute() if args.file else None
+    catalog_file = given and (given / CATALOG_FILE if given.is_dir() else given)
+    if catalog_file and catalog_file.name == CATALOG_FILE and catalog_file.exists():
+        # The server may be a Python program, which has no settings file.
+        home = catalog_file.parent
+        has_settings = any((home / name).exists() for name in DEFAULT_FILES)
+        settings, _ = read_settings(argparse.Namespace(file=home if has_settings else None, name=args.name))
+        named = settings.catalog if has_settings and given == home else catalog_file
+    else:
+        settings, home = read_settings(args)
+        named = settings.catalog
+    config = find_catalog_config(named, home) or CatalogConfig()
+    config.sources += [SourceConfig.from_option(path) for path in args.data or []]
+    private = [given] if given and given.is_file() else []
+    return server_indexer(config, state_folder(settings.name, settings.state_dir), private)
+
+
+async def _index(indexer: CatalogIndexer) -> None:
+    async with anyio.create_task_group() as group:
+        group.start_soon(_show_progress, indexer)
+        try:
+            await indexer.index()
+        finally:
+            group.cancel_scope.cancel()
+
+
+async def _show_progress(indexer: CatalogIndexer) -> None:
+    """One line that changes on a terminal, and a line every few seconds in a log."""
+    terminal, shown, shown_at = sys.stderr.isatty(), "", 0.0
+    try:
+        while True:
+            progress = indexer.progress
+            line = f"Listing {progress}" if progress.phase == "listing" else str(progress).capitalize()
+            if terminal:
+                print(f"\x1b[K{line}", end="\r", file=sys.stderr, flush=True)
+            elif line != shown and (line[:4] != shown[:4] or time.monotonic() > shown_at + 2):
+                print(line, file=sys.stderr, flush=True)
+                shown, shown_at = line, time.monotonic()
+            await anyio.sleep(0.2)
+    finally:
+        if terminal:
+            print("\x1b[K", end="", file=sys.stderr)
+
+
+async def _search(catalog: Catalog, args: argparse.Namespace) -> None:
+    answer = await catalog.search(args.query, args.domain, args.source_type, args.top)
+    for notice in answer.notices:
+        print(notice, file=sys.stderr)
+    if args.json:
+        print(json.dumps(answer.rows, indent=2))
+    elif not answer.rows:
+        print("No file matches.")
+    else:
+        for hit in answer.rows:
+            title = f"{hit['name']}  [{hit['domain']}]" if "domain" in hit else hit["name"]
+            print(_printable(f"{hit.get('score', 0):.2f}  {title}  id {hit['id']}"))
+            for detail in (hit["storage_uri"], textwrap.shorten(hit.get("description", ""), 110)):
+                if detail:
+                    print(f"      {_printable(detail)}")
+
+
+def _printable(text: str) -> str:
+    """A file's name could hold a terminal's control codes."""
+    return "".join(character if character.isprintable() else "?" for character in text)

@@ -1,0 +1,152 @@
+"""Finding the table in a grid of text: below titles, above footers, and around empty rows and columns."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise, zip_longest
+
+from .model import ProfileError
+from .values import MISSING, looks_typed
+
+_PROBE_ROWS = 200
+_MAX_FOOTER_ROWS = 20
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|summe:?|gesamt:?|totale?:?|totaal:?", re.IGNORECASE)
+
+Row = Sequence[str]
+
+
+@dataclass
+class Layout:
+    """Rows are numbered from 0, as in the grid."""
+
+    start: int
+    has_header: bool
+    rows: list[int]
+    # Empty rows and repeated headers among `rows`, and whether anything follows the table.
+    gaps: list[int]
+    has_footer: bool
+    # The cells that hold the table, out of `width` in all, and the names of those.
+    positions: list[int]
+    width: int
+    names: list[str]
+    notes: list[str] = field(default_factory=list)
+
+    def columns(self, grid: Sequence[Row]) -> list[Sequence[str]]:
+        cells = list(zip_longest(*(grid[number] for number in self.rows), fillvalue=""))
+        return [cells[at] if at < len(cells) else [""] * len(self.rows) for at in self.positions]
+
+
+def find_layout(grid: Sequence[Row], *, whole: bool) -> Layout:
+    filled = [number for number, row in enumerate(grid) if "".join(row).strip()]
+    if not filled:
+        raise ProfileError("it is empty")
+    filled = filled[_title_rows(grid, filled[:_PROBE_ROWS]) :]
+    start = filled[0]
+    first = grid[start]
+    has_header = _is_header(first, [grid[number] for number in filled[1:_PROBE_ROWS]])
+    rows = [number for number in filled[1:] if grid[number] != first or len(first) == 1] if has_header else filled
+    footer = _footer_rows(grid, rows, first) if whole else 0
+    has_footer = footer > 0
+    rows = rows[: len(rows) - footer]
+    kept = set(rows)
+    end = rows[-1] if rows and has_footer else len(grid)
+    gaps = [number for number in range(start + 1, end) if number not in kept]
+
+    width = max(len(first), max((len(grid[number]) for number in rows), default=0))
+    header = [*first, *[""] * (width - len(first))] if has_header else [""] * width
+    positions = [
+        at
+        for at in range(width)
+        if header[at].strip() or any(at < len(grid[number]) and grid[number][at].strip() for number in rows)
+    ]
+    names = _distinct([header[at].strip() or f"column_{place}" for place, at in enumerate(positions, 1)])
+
+    notes = []
+    if not has_header:
+        notes.append("The first row looks like data, so the columns were numbered. It may be a header.")
+    if has_footer:
+        notes.append(f"The last {footer} row(s) look like footnotes, and were left out.")
+    if rows and len(rows) > 2 and _TOTAL.fullmatch(next(cell.strip() for cell in grid[rows[-1]] if cell.strip())):
+        notes.append("The last row looks like a total. It was kept: drop it before adding up.")
+    if has_header and (longer := [n for n in rows if "".join(grid[n][len(first) :]).strip()]):
+        notes.append(f"{len(longer)} row(s) have more cells than the header; the first is row {longer[0] + 1}.")
+    return Layout(start, has_header, rows, gaps, has_footer, positions, width, names, notes)
+
+
+def _filled_cells(row: Row) -> int:
+    return sum(1 for cell in row if cell.strip())
+
+
+def _title_rows(grid: Sequence[Row], filled: list[int]) -> int:
+    """How many of the filled rows stand above the table."""
+    counts = [_filled_cells(grid[number]) for number in filled]
+    body = Counter(counts[len(counts) // 2 :])
+    usual = max(body, key=lambda count: (body[count], count))
+    lengths = Counter(len(grid[number]) for number in filled[len(filled) // 2 :])
+    length = max(lengths, key=lambda value: (lengths[value], value))
+    for place, number in enumerate(filled[:-1]):
+        row, count = grid[number], counts[place]
+        stands_apart = filled[place + 1] > number + 1
+        if usual == 1:
+            # One column: only a row that is set apart from text below it can be told from a header.
+            spaced = place + 2 < len(filled) and filled[place + 2] > filled[place + 1] + 1
+            is_title = count == 1 and (row[0].startswith("# ") or (place < 3 and stands_apart and not spaced))
+            is_title = is_title and not looks_typed(grid[filled[place + 1]][0])
+        else:
+            # A table's corner is often left empty, so one missing name does not make a title.
+            corner = not row[0].strip() and count >= usual - 1 and not stands_apart and usual == len(row)
+            is_comment = row[0].startswith("#") and (len(row) != length or grid[filled[place + 1]][0][:1] == "#")
+            is_short = len(row) < length and count < usual and stands_apart
+            is_title = is_comment or is_short or (not corner and (count == 1 or count * 2 <= usual))
+        if not is_title:
+            return place
+    # Every row but the last looked like a title: that is a header alone, or else a ragged table.
+    return 0 if any(map(looks_typed, grid[filled[-1]])) else len(filled) - 1
+
+
+def _is_header(first: Row, body: list[Row]) -> bool:
+    typed = [cell.strip() for cell in first if looks_typed(cell)]
+    if not typed:
+        return True
+    for at, cell in enumerate(first):
+        below = [row[at] for row in body if at < len(row) and row[at].strip() not in MISSING]
+        if below and cell.strip() not in MISSING and not looks_typed(cell) and all(map(looks_typed, below)):
+            return True  # a word above numbers
+    # Years, dates or a count along the top, as in a wide table.
+    if len(typed) > 1 and all(cell.isascii() and cell.isdigit() and len(cell) < 5 for cell in typed):
+        numbers = [int(cell) for cell in typed]
+        years = all(1000 < a < b < 2200 for a, b in pairwise(numbers))
+        return years or (len(numbers) > 2 and numbers == list(range(len(numbers))))
+    return len(typed) > 2 and typed == sorted(set(typed)) and all(re.match(r"\d{4}-\d\d", cell) for cell in typed)
+
+
+def _footer_rows(grid: Sequence[Row], rows: list[int], header: Row) -> int:
+    """How many of the last rows are notes: single cells that are set apart, or unlike the rows above."""
+    if _filled_cells(header) < 2:
+        return 0
+    count = 0
+    while count < min(_MAX_FOOTER_ROWS, len(rows) - 1):
+        row = grid[rows[-1 - count]]
+        if _filled_cells(row) > 1 or not row[0].strip() or looks_typed(row[0]):
+            break
+        count += 1
+    for size in range(count, 0, -1):
+        top, last = rows[-size], rows[-size - 1]
+        if top > last + 1 or len(grid[top]) < len(grid[last]) or looks_typed(grid[last][0]):
+            return size
+    return 0
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """Repeated names get `.1`, `.2`, as in pandas."""
+    taken, seen, found = set(names), Counter[str](), []
+    for name in names:
+        unique = name
+        if seen[name]:
+            while (unique := f"{name}.{seen[name]}") in taken:
+                seen[name] += 1
+            taken.add(unique)
+        seen[name] += 1
+        found.append(unique)
+    return found

@@ -1,0 +1,94 @@
+"""Finding and ordering the artifacts that answer a query."""
+
+import json
+import math
+from itertools import pairwise
+
+import apsw
+
+from ....search.blend import CANDIDATES, blend
+from ....search.terms import MAX_QUERY_CHARACTERS, query_words
+from .records import ArtifactRecord
+from .schema import ARTIFACT_FIELDS
+
+# Of the name, the description, the domain, the folder and the column names.
+_FIELD_WEIGHTS = "2.0, 1.0, 1.0, 0.5, 1.0"
+_MAX_PHRASES = 12
+_MENTION_WEIGHT = 0.5
+_MAX_NEIGHBOURS = 4096  # sqlite-vec's limit
+_FIELDS = ", ".join(ARTIFACT_FIELDS)
+
+Filters = dict[str, str]
+
+
+def keyword_expression(query: str) -> str:
+    """An FTS5 expression for any of the query's words. Neighbouring words also count as a phrase."""
+    words = query_words(query)
+    phrases = [f"{first} {second}" for first, second in pairwise(words)][:_MAX_PHRASES]
+    return " OR ".join(f'"{term}"' for term in (*words, *phrases))
+
+
+def search(
+    connection: apsw.Connection, query: str, vector: bytes | None, filters: Filters, top: int, keyword_weight: float
+) -> list[ArtifactRecord]:
+    query = query[:MAX_QUERY_CHARACTERS].encode(errors="ignore").decode().strip()
+    if query in ("", "*") and vector is None:
+        sql = f"SELECT {_FIELDS} FROM artifacts WHERE {_where(filters)} ORDER BY name COLLATE NOCASE LIMIT :top"
+        return [ArtifactRecord(*row) for row in connection.execute(sql, {**filters, "top": top})]
+
+    count = max(CANDIDATES, top)
+    keyword_weight = 1.0 if vector is None else keyword_weight
+    keyword = _by_keywords(connection, query, filters, count) if keyword_weight > 0 else {}
+    semantic = _by_meaning(connection, vector, filters, count) if vector and keyword_weight < 1 else {}
+    scores = dict(blend(keyword, semantic, keyword_weight))
+    for number, mentions in connection.execute(
+        "SELECT number, count FROM mentions WHERE number IN (SELECT value FROM json_each(?))", (json.dumps([*scores]),)
+    ):
+        scores[number] *= 1 + _MENTION_WEIGHT * math.log1p(mentions)
+    if keyword_weight > 0:
+        # Someone who types a file's name wants that file.
+        above_all = max(scores.values(), default=1.0) * 1.05
+        scores |= dict.fromkeys(_by_name(connection, query, filters, top), above_all)
+
+    best = sorted(scores.items(), key=lambda item: (-item[1], item[0]))[:top]
+    scale = max([1.0, *scores.values()])
+    sql = f"SELECT {_FIELDS} FROM artifacts WHERE rowid = ?"
+    return [ArtifactRecord(*connection.execute(sql, (n,)).get, score=round(score / scale, 4)) for n, score in best]
+
+
+def _where(filters: Filters, table: str = "artifacts") -> str:
+    return " AND ".join(f"{table}.{name} = :{name}" for name in filters) or "TRUE"
+
+
+def _by_keywords(connection: apsw.Connection, query: str, filters: Filters, count: int) -> dict[int, float]:
+    if not (expression := keyword_expression(query)):
+        return {}
+    join = "CROSS JOIN artifacts ON artifacts.rowid = search_terms.rowid" if filters else ""
+    sql = (
+        f"SELECT search_terms.rowid, -bm25(search_terms, {_FIELD_WEIGHTS}) AS score FROM search_terms {join}"
+        f" WHERE search_terms MATCH :expression AND {_where(filters)} ORDER BY score DESC LIMIT :count"
+    )
+    return dict(connection.execute(sql, {**filters, "expression": expression, "count": count}))
+
+
+def _by_meaning(connection: apsw.Connection, vector: bytes, filters: Filters, count: int) -> dict[int, float]:
+    conditions = f"AND {_where(filters, 'artifacts_vec')}" if filters else ""
+    sql = (
+        "WITH nearest AS MATERIALIZED"
+        f" (SELECT id, distance FROM artifacts_vec WHERE embedding MATCH :vector AND k = :count {conditions})"
+        " SELECT artifacts.rowid, 1 - distance * distance / 2 FROM nearest JOIN artifacts USING (id)"
+    )
+    return dict(connection.execute(sql, {**filters, "vector": vector, "count": min(count, _MAX_NEIGHBOURS)}))
+
+
+def _by_name(connection: apsw.Connection, query: str, filters: Filters, top: int) -> list[int]:
+    """Artifacts whose name is the query, with or without its extension."""
+    sql = (
+        "SELECT rowid FROM artifacts INDEXED BY artifacts_by_name"
+        " WHERE name COLLATE NOCASE BETWEEN :name AND :name || '/'"
+        " AND (name COLLATE NOCASE = :name OR (:bare AND name COLLATE NOCASE > :name || '.'))"
+        f" AND {_where(filters)} LIMIT :top"
+    )
+    # A plain word is a topic, even if a file happens to have it as its name.
+    is_identifier = not query.replace(" ", "").isalpha() or query[1:] != query[1:].lower()
+    return [row[0] for row in connection.execute(sql, {**filters, "name": query, "bare": is_identifier, "top": top})]

@@ -1,0 +1,39 @@
+"""A catalog as part of a server: where it is kept, and which of its files sessions may read."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from .config import CatalogConfig
+from .db import CatalogDB
+from .indexer import CatalogIndexer, private_paths
+from .listing import find_private, is_private, is_within, local_root
+from .service import Catalog
+
+# Each is a rule or a mount in every sandbox. Files beyond these open by their `load_path`.
+_MAX_LOOSE_FILES = 500
+
+
+def server_indexer(config: CatalogConfig, state_dir: Path, private: Iterable[Path]) -> CatalogIndexer:
+    """The server and the command line both index through this, so they agree on the database and its files."""
+    return CatalogIndexer(config, CatalogDB(state_dir / "catalog.db"), private=[*private, *_session_data(state_dir)])
+
+
+def sandbox_paths(catalog: Catalog, state_dir: Path, private: Iterable[Path]) -> tuple[list[Path], list[Path]]:
+    """What sessions must read to open hits by their plain paths, and what beneath that they must not."""
+    secret = private_paths(catalog.config, catalog.db, [*private, *_session_data(state_dir)])
+    roots = {local_root(source) for source in catalog.config.sources if source.source_type == "local"}
+    folders = {root for root in roots if os.path.isdir(root)}
+    with catalog.db.reading() as connection:
+        sql = "SELECT storage_uri FROM artifacts JOIN index_state ON number = artifacts.rowid WHERE stamp IS NULL"
+        added = [uri for (uri,) in connection.execute(sql) if uri.startswith("/")]
+    loose = [path for path in (*roots, *added) if not any(is_within(path, folder) for folder in folders)]
+    files = [path for path in loose if os.path.isfile(path) and not is_private(os.path.basename(path), path, secret)]
+    hidden = {path for folder in folders for path in find_private(folder, secret)} - folders
+    return [Path(path) for path in (*sorted(folders), *files[:_MAX_LOOSE_FILES])], sorted(map(Path, hidden))
+
+
+def _session_data(state_dir: Path) -> list[Path]:
+    """Sessions' files, on this server or on one that shares its state folder, are no data for everyone."""
+    outputs = os.environ.get("AGORA_OUTPUTS_BASE_DIR")
+    return [state_dir, state_dir.parent, *([Path(outputs).expanduser()] if outputs else [])]
