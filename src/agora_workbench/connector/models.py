@@ -54,7 +54,7 @@ class UpstreamConfig(BaseModel):
     )
     headers: dict[str, str] = Field({}, repr=False, description="More headers for every request.")
     timeout: float | None = Field(
-        None, gt=0, description="Seconds that a call may take. Default: 600, and a call's own `timeout` or `wait`."
+        None, gt=0, description="Seconds that a call may take. Default: 600, but code keeps its own `timeout`."
     )
 
     command: str | None = Field(None, description="In place of `url`: a program that serves MCP over stdio.")

@@ -1,0 +1,1 @@
+"""The MCP servers that a code server calls for its kernels."""

@@ -1,0 +1,60 @@
+"""A connector's YAML file: the fields of its settings, plus `mode` and `auth`."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field
+
+from ..auth import AuthSettings
+from ..yaml_files import load_yaml_model
+from .base import ConnectorServer
+from .kinds import build_connector
+from .models import DispatcherConfig, GatewayConfig, RouterConfig, UpstreamConfig
+
+
+class _Mode(BaseModel):
+    mode: Literal["router", "gateway", "dispatcher"] | None = Field(None, validation_alias=AliasChoices("mode", "type"))
+
+
+class _Outline(_Mode):
+    model_config = ConfigDict(extra="allow")
+
+
+class _FileKeys(_Mode):
+    auth: AuthSettings = Field(default_factory=AuthSettings)
+
+
+class _RouterFile(RouterConfig, _FileKeys):
+    pass
+
+
+class _GatewayFile(GatewayConfig, _FileKeys):
+    pass
+
+
+class _DispatcherFile(DispatcherConfig, _FileKeys):
+    pass
+
+
+def load_connector(path: Path | str) -> ConnectorServer:
+    """The server that a file describes. Without `mode`, its keys tell the kind. Raises `ConfigError`."""
+    outline = load_yaml_model(path, _Outline)
+    keys = outline.model_extra or {}
+    home = Path(path).absolute().parent
+    if outline.mode == "dispatcher" or (outline.mode is None and "workers" in keys):
+        settings = load_yaml_model(path, _DispatcherFile)
+    elif outline.mode == "gateway" or (outline.mode is None and ("policy" in keys or "upstream" in keys)):
+        settings = load_yaml_model(path, _GatewayFile)
+        settings.audit_log = settings.audit_log and home / settings.audit_log.expanduser()
+        _anchor(settings.upstream, home)
+    else:
+        settings = load_yaml_model(path, _RouterFile)
+        for upstream in settings.upstreams:
+            _anchor(upstream, home)
+    settings.state_dir = settings.state_dir and home / settings.state_dir.expanduser()
+    return build_connector(settings, settings.auth.build())
+
+
+def _anchor(upstream: UpstreamConfig, home: Path) -> None:
+    if upstream.command:
+        upstream.cwd = home / (upstream.cwd or Path()).expanduser()

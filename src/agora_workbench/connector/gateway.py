@@ -1,0 +1,126 @@
+"""One server behind allow and block lists, a rate limit and an audit log."""
+
+import logging
+import math
+
+import anyio.to_thread
+
+from ..auth import AuthConfig
+from ..base.upstream import Json
+from .audit import AuditLog, Auditor
+from .base import ConnectorServer
+from .models import GatewayConfig
+from .origin import Origin
+from .policy import ToolRules
+from .rate_limit import RateLimit
+from .replies import CallRefusedError, payload_of, with_payload
+from .routes import Route
+from .upstream import Listing, Upstream
+
+logger = logging.getLogger(__name__)
+
+# A user at their limit can still follow and stop what they have started.
+_UNCOUNTED_ROLES = ("check_job", "check_batch", "cancel_job", "cancel_batch", "close_session")
+_ROLES_THAT_RUN_CODE = ("execute_code", "parallel_execute")
+# Longer code is parsed in a thread, so that other users' calls go on.
+_QUICK_CODE_LENGTH = 10_000
+_DEFAULT_TOP = 5
+_MAX_TOP = 100
+
+
+class GatewayServer(ConnectorServer):
+    """Offers what `config.policy` permits of its upstream.
+
+    Blocking an MCP tool is enforced. Blocking a domain tool is advisory: code that names it is refused, but code can
+    reach a function without naming it.
+    """
+
+    def __init__(self, config: GatewayConfig, auth_config: AuthConfig | None = None) -> None:
+        super().__init__(
+            name=config.name,
+            description=config.description,
+            upstreams=[config.upstream],
+            entra_client_id=config.entra_client_id,
+            entra_tenant_id=config.entra_tenant_id,
+            auth_config=auth_config,
+            health_check_interval=config.health_check_interval,
+            state_dir=config.state_dir,
+        )
+        self.config = config
+        limit = config.policy.max_calls_per_minute
+        self._rate_limit = RateLimit(limit) if limit else None
+        self._rules = ToolRules(config.policy, Listing(), {})
+        self._withheld: set[str] = set()
+        self._audit_log = AuditLog(config.audit_log or self._state_dir / "audit.jsonl")
+        self.mcp.add_middleware(Auditor(self._audit_log, config.upstream.name, lambda name: name in self._withheld))
+
+    def _setup_tools(self) -> None:
+        self.forward_tools()
+
+    async def _startup(self) -> None:
+        self._audit_log.create()
+        await super()._startup()
+
+    async def _rebuild(self) -> None:
+        if self._started and (listing := self._watched[self.config.upstream.name].listing):
+            self._rules = ToolRules(self.config.policy, listing, self.config.upstream.tool_aliases)
+            if self._rules.unmatched:
+                logger.warning("The policy names tools that the upstream does not list: %s.", self._rules.unmatched)
+        await super()._rebuild()
+
+    def _routes(self) -> list[Route]:
+        routes = super()._routes()
+        self._withheld = {r.name for r in routes if not self._rules.permits_mcp_tool(r.tool.name, r.role)}
+        return [route for route in routes if route.name not in self._withheld]
+
+    def _domain_tools(self, upstream: Upstream) -> list[Json]:
+        return [tool for tool in super()._domain_tools(upstream) if self._rules.permits_domain_tool(tool["name"])]
+
+    def _skills(self) -> list[Json]:
+        return super()._skills() if any(route.role == "load_skill" for route in self._routes()) else []
+
+    def _document_sources(self) -> list[Upstream]:
+        return super()._document_sources() if self.config.policy.allowed_tools is None else []
+
+    async def _send(self, route: Route, arguments: Json, origin: Origin) -> Json:
+        if route.role in _ROLES_THAT_RUN_CODE:
+            await self._check_code(arguments.get("code"))
+        if self._rate_limit and route.role not in _UNCOUNTED_ROLES:
+            self._count_call(self._rate_limit, origin.caller.identity)
+        if route.role == "search_tools" and self._rules.restricts_domain_tools:
+            return await self._search_permitted(route, arguments, origin)
+        return await super()._send(route, arguments, origin)
+
+    async def _check_code(self, code: object) -> None:
+        if not isinstance(code, str) or not self._rules.restricts_domain_tools:
+            return
+        check = self._rules.refused_names_in
+        names = check(code) if len(code) < _QUICK_CODE_LENGTH else await anyio.to_thread.run_sync(check, code)
+        if names:
+            raise CallRefusedError(
+                f"The code was not run: it names {', '.join(names)}, which this gateway's policy has blocked. "
+                "Do the task without it, or ask the operator.",
+                "blocked",
+                blocked_tools=names,
+            )
+
+    def _count_call(self, limit: RateLimit, user: str) -> None:
+        if seconds := math.ceil(limit.take(user)):
+            raise CallRefusedError(
+                f"Rate limit exceeded: {limit.calls} calls per minute. It was not run; retry in {seconds} seconds.",
+                "rate_limited",
+                retry_after_seconds=seconds,
+            )
+
+    async def _search_permitted(self, route: Route, arguments: Json, origin: Origin) -> Json:
+        """The upstream's own search, asked for enough hits to make up for those that are hidden."""
+        top = arguments.get("top", _DEFAULT_TOP)
+        if type(top) is int and 0 < top < _MAX_TOP:
+            arguments = {**arguments, "top": min(top + self._rules.hidden_count, _MAX_TOP)}
+        else:
+            top = None
+        result = await super()._send(route, arguments, origin)
+        if (payload := payload_of(result)) is None or "tools" not in payload:
+            return result
+        tools = [hit for hit in payload["tools"] if self._rules.permits_domain_tool(hit["name"])]
+        return with_payload(result, {**payload, "tools": tools[:top], "skills": payload.get("skills", [])[:top]})

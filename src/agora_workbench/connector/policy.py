@@ -1,0 +1,56 @@
+"""A gateway's allow and block lists, applied to what its upstream lists."""
+
+from dataclasses import replace
+
+from .code_names import names_in
+from .models import GatewayPolicy
+from .names import STANDARD_TOOLS, Selection, is_named
+from .upstream import Listing
+
+# The data catalog's MCP tools are functions in the kernel too.
+_ALSO_IN_KERNEL = ("search_data", "get_artifact", "list_domains", "query_catalog")
+
+
+class ToolRules:
+    def __init__(self, policy: GatewayPolicy, listing: Listing, aliases: dict[str, str]) -> None:
+        real_names = {alias: name for name, alias in aliases.items()}
+
+        def with_real_names(patterns: list[str]) -> list[str]:
+            return [real_names.get(pattern, pattern) for pattern in patterns]
+
+        self._blocked = with_real_names(policy.blocked_tools)
+        allowed = None if policy.allowed_tools is None else with_real_names(policy.allowed_tools)
+        domain_tools = [tool["name"] for tool in listing.domain_tools]
+        self._allowed = Selection.of(allowed, listing.roles, domain_tools)
+        self.unmatched = [
+            pattern
+            for pattern in (*self._blocked, *(allowed or ()))
+            if not any(is_named([pattern], name) for name in domain_tools)
+            and not any(is_named([pattern], name, role) for name, role in listing.roles.items())
+        ]
+        if allowed and set(allowed) <= set(self.unmatched):
+            # A misspelt allow list must not leave code execution open.
+            self._allowed = replace(self._allowed, keeps_standard_tools=False)
+        # A blocked name that the upstream does not list may still be a function that code can import.
+        self._refused_names = {
+            *(name for name in domain_tools if not self.permits_domain_tool(name)),
+            *(name for name in self._blocked if name not in listing.roles and name not in STANDARD_TOOLS),
+            *(name for name in _ALSO_IN_KERNEL if name in listing.roles and not self.permits_mcp_tool(name, None)),
+        }
+
+    @property
+    def restricts_domain_tools(self) -> bool:
+        return bool(self._refused_names)
+
+    @property
+    def hidden_count(self) -> int:
+        return len(self._refused_names)
+
+    def permits_mcp_tool(self, name: str, role: str | None) -> bool:
+        return self._allowed.has_mcp_tool(name, role) and not is_named(self._blocked, name, role)
+
+    def permits_domain_tool(self, name: str) -> bool:
+        return self._allowed.has_domain_tool(name) and not is_named(self._blocked, name)
+
+    def refused_names_in(self, code: str) -> list[str]:
+        return sorted(names_in(code) & self._refused_names)

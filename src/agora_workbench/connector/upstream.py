@@ -1,0 +1,339 @@
+"""One server behind a connector: whether it is up, what it lists, and requests to it on a caller's behalf."""
+
+import base64
+import json
+import logging
+import re
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import anyio
+import httpx2
+from mcp_types import METHOD_NOT_FOUND
+
+from ..auth import Caller
+from ..base.upstream import (
+    Call,
+    Channel,
+    HttpChannel,
+    HttpClient,
+    Json,
+    NotDeliveredError,
+    OutcomeUnknownError,
+    RefusedError,
+    RpcError,
+    StreamChannel,
+    UpstreamError,
+    list_all,
+)
+from .models import UpstreamConfig
+from .names import role_of
+from .origin import NO_NAME, PUBLIC_URL_HEADER, SESSION_HEADER, Origin
+
+logger = logging.getLogger(__name__)
+
+CALL_SECONDS = 600.0
+CHECK_SECONDS = 5.0
+LISTING_SECONDS = 30.0
+# After this many unanswered checks in a row, calls that wait for a workbench server are given up.
+_HUNG_AFTER_CHECKS = 3
+# An upstream that is down is checked this often, and a listing is good for this long.
+_RECHECK_SECONDS = 1.0
+_SERVER_IN_TOOL_NAME = re.compile(r"execute_(.+)_code|(.+)_list_sessions")
+
+
+@dataclass(frozen=True)
+class Listing:
+    """An upstream's MCP tools, and the domain tools and skills in its `/catalog`."""
+
+    tools: list[Json] = field(default_factory=list)
+    domain_tools: list[Json] = field(default_factory=list)
+    skills: list[Json] = field(default_factory=list)
+    # Its own name. None for an ordinary MCP server.
+    server_name: str | None = None
+
+    @cached_property
+    def roles(self) -> dict[str, str | None]:
+        """Each MCP tool's name, with its role if it is a standard tool of a workbench server."""
+        names = [tool["name"] for tool in self.tools]
+        if self.server_name is None:
+            return dict.fromkeys(names)
+        # A connector lists the standard tools of the servers behind it.
+        behind = [match[1] or match[2] for name in names if (match := _SERVER_IN_TOOL_NAME.fullmatch(name))]
+        return {name: role_of(name, [self.server_name, *behind]) for name in names}
+
+
+class Upstream:
+    """`on_change` is awaited when the listing changes. `authenticated` says that the connector checks tokens."""
+
+    def __init__(
+        self,
+        config: UpstreamConfig,
+        *,
+        authenticated: bool,
+        on_change: Callable[[], Awaitable[None]],
+        tls_name: str | None = None,
+    ) -> None:
+        self.config = config
+        self.name = config.name
+        self.is_workbench = config.type == "workbench"
+        # A workbench server's latest `/health`.
+        self.health: Json = {}
+        self.listing: Listing | None = None
+        # Why it is unavailable, or None.
+        self.problem: str | None = "it has not been reached yet"
+        # When it last went down or came up.
+        self.changed_at = 0.0
+        self.first_check = anyio.Event()
+        self._authenticated = authenticated
+        self._on_change = on_change
+        self._identified = config.type == "mcp" or config.url is None
+        self._unanswered = 0
+        self._listed_at = -_RECHECK_SECONDS
+        self._listing_lock = anyio.Lock()
+        self._needs_callers_token = False
+        self._check_now = anyio.Event()
+        self._waiting: set[anyio.CancelScope] = set()
+        self._scope = anyio.CancelScope()
+
+        headers = {name.lower(): value for name, value in config.headers.items()}
+        own = headers.pop("authorization", None)
+        own = f"Bearer {config.token}" if config.token else own
+        self._own_credential = {"authorization": own} if own else {}
+        self._url = httpx2.URL(config.url or "")
+        self._http = HttpClient(self._url, headers, tls_name) if config.url else None
+        self.channel: Channel
+        if self._http is None:
+            self.channel = StreamChannel.to_program(config.command or "", config.args, config.env, config.cwd)
+        elif self._url.path.rstrip("/").endswith("/sse"):
+            self._identified = True
+            self.channel = StreamChannel.to_sse(str(self._url), headers | self._own_credential)
+        else:
+            self.channel = HttpChannel(self._http, self._url)
+
+    @property
+    def instances(self) -> list[str]:
+        """The prefixes of its ids. A connector has those of the servers behind it."""
+        prefixes = [self.health.get("instance"), *(self.health.get("instances") or ())]
+        return [prefix for prefix in prefixes if isinstance(prefix, str) and prefix]
+
+    def owns(self, identifier: str) -> bool:
+        return identifier.partition("-")[0] in self.instances
+
+    async def watch(self, interval: float) -> None:
+        """Keep the state and the listing current, until `stop`."""
+        with self._scope:
+            async with self.channel.running():
+                while True:
+                    self._check_now = anyio.Event()
+                    await self._check_in_time()
+                    if self.problem is None:
+                        with anyio.move_on_after(LISTING_SECONDS if self.listing is None else CHECK_SECONDS):
+                            await self._refresh_listing(None)
+                    self.first_check.set()
+                    pause = 0 if self._unanswered else min(interval, _RECHECK_SECONDS) if self.problem else interval
+                    with anyio.move_on_after(pause):
+                        await self._check_now.wait()
+
+    def stop(self) -> None:
+        self._scope.cancel()
+
+    async def is_up(self) -> bool:
+        """One that was down is tried again, so that it rejoins with the first call that needs it."""
+        if self.problem:
+            await self.check(1.0 if self._unanswered else CHECK_SECONDS)
+        return self.problem is None
+
+    async def check(self, seconds: float) -> bool:
+        """Find out whether it is up. Returns False, and learns nothing, if it does not answer in time."""
+        with anyio.move_on_after(seconds):
+            try:
+                if not self._identified or self.is_workbench:
+                    await self._read_health()
+                if not self.is_workbench:
+                    await self.channel.check(self._call_for(None))
+            except UpstreamError as error:
+                self._set_problem(str(error))
+            else:
+                self._set_problem(None)
+            self._unanswered = 0
+            return True
+        return False
+
+    async def freshen(self, origin: Origin) -> None:
+        """Bring the listing up to date for a caller who is about to use it, if that is quick."""
+        if self._unanswered:
+            return
+        with anyio.move_on_after(2 * CHECK_SECONDS if self._needs_callers_token and self.listing is None else 2):
+            if await self.is_up():
+                await self._refresh_listing(origin)
+
+    async def request(
+        self, method: str, params: Json, origin: Origin, *, headers: Mapping[str, str] | None = None, timed: bool = True
+    ) -> Json:
+        """Send a request once, as the caller. A tool that keeps its own deadline is not `timed` by default."""
+        if not await self.is_up():
+            raise NotDeliveredError(self.problem)
+        call = self._call_for(origin)
+        if headers:
+            call = replace(call, headers={**call.headers, **headers})
+        seconds = self.config.timeout or (CALL_SECONDS if timed else None)
+        with anyio.move_on_after(seconds) as scope:
+            self._waiting.add(scope)
+            try:
+                return await self.channel.request(method, {**origin.params, **params}, call)
+            except NotDeliveredError as error:
+                self._set_problem(str(error))
+                self._check_now.set()
+                raise
+            except (OutcomeUnknownError, RefusedError):
+                self._check_now.set()
+                raise
+            finally:
+                self._waiting.discard(scope)
+        self._check_now.set()
+        late = anyio.current_time() >= scope.deadline
+        raise OutcomeUnknownError(f"it gave no answer within {seconds:g} s" if late else "it stopped answering")
+
+    async def list_for(self, origin: Origin, method: str, key: str) -> list[Json]:
+        """What it lists for this caller now, or nothing if it cannot say soon."""
+        if self.problem is None:
+            with anyio.move_on_after(CHECK_SECONDS), suppress(UpstreamError):
+                return await list_all(self.channel, method, key, replace(self._call_for(origin), on_progress=None))
+        return []
+
+    async def send_http(self, method: str, target: bytes, headers: Mapping[str, str], body: Any) -> httpx2.Response:
+        """Start a request to a route of a workbench server. `target` is the encoded path and query."""
+        assert self._http
+        base = self._route("").copy_with(query=None)
+        return await self._http.send(
+            method, base.copy_with(raw_path=base.raw_path.rstrip(b"/") + target), headers, body
+        )
+
+    def _route(self, path: str) -> httpx2.URL:
+        return self._url.copy_with(path=f"{self._url.path.rstrip('/').removesuffix('/mcp')}/{path}")
+
+    def _call_for(self, origin: Origin | None) -> Call:
+        if origin is None:
+            return Call(self._own_credential)
+        session_key = (origin.caller.identity, origin.session)
+        if not self.is_workbench:
+            return Call(self._own_credential, session_key, origin.on_progress)
+        # Over stdio the only caller is the operator, who brings no token.
+        headers = {} if origin.public_url else dict(self._own_credential)
+        if token := self._token_for(origin.caller):
+            headers["authorization"] = f"Bearer {token}"
+        if origin.session != NO_NAME:
+            headers[SESSION_HEADER] = origin.session
+        if origin.public_url:
+            headers[PUBLIC_URL_HEADER] = origin.public_url
+        return Call(headers, session_key, origin.on_progress)
+
+    def _token_for(self, caller: Caller) -> str | None:
+        """A server without authentication reads a JWT unchecked, and takes all other tokens for one user."""
+        if not self._authenticated or self.health.get("authenticated") is not False:
+            return caller.token
+        if (caller.token or "").count(".") == 2 and (caller.claims.get("oid") or caller.claims.get("sub")):
+            return caller.token
+        parts = ({"alg": "none"}, {"sub": caller.identity, "tid": "connector"})
+        return "".join(f"{base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip('=')}." for part in parts)
+
+    async def _check_in_time(self) -> None:
+        starting = not self.first_check.is_set() and self.config.command
+        if await self.check(LISTING_SECONDS if starting else CHECK_SECONDS):
+            return
+        self._unanswered += 1
+        self._set_problem("it is not answering")
+        if self._unanswered < _HUNG_AFTER_CHECKS:
+            return
+        # Only a workbench server is sure to answer while it works. Others get their whole time limit.
+        if self.is_workbench:
+            for scope in self._waiting:
+                scope.cancel()
+        elif isinstance(self.channel, StreamChannel):
+            self.channel.restart_if_idle()
+
+    def _set_problem(self, problem: str | None) -> None:
+        if (problem is None) != (self.problem is None) or not self.changed_at:
+            self.changed_at = time.monotonic()
+            if problem:
+                logger.warning("Upstream %r is unavailable: %s.", self.name, problem)
+            else:
+                logger.info("Upstream %r is connected.", self.name)
+        if problem:
+            self._listed_at = -_RECHECK_SECONDS
+            self._identified = self.config.type == "mcp" or isinstance(self.channel, StreamChannel)
+        self.problem = problem
+
+    async def _read_health(self) -> None:
+        assert self._http
+        try:
+            status, body = await self._http.get_json(self._route("health"), {})
+        except OutcomeUnknownError:
+            if self.is_workbench:
+                raise
+            return  # An ordinary server may hang up on a route that it does not have.
+        health = body if isinstance(body, dict) else {}
+        if self.config.type == "auto" and (health or status < 500):
+            self._identified = True
+            self.is_workbench = "environment_ready" in health or {"server", "type", "upstreams"} <= health.keys()
+        if self.is_workbench:
+            self.health = health or self.health
+            if status != 200:
+                starting = health.get("environment_ready") is False
+                raise NotDeliveredError("it is not ready" if starting else f"its /health answers HTTP {status}")
+
+    async def _refresh_listing(self, origin: Origin | None) -> None:
+        async with self._listing_lock:
+            if time.monotonic() < self._listed_at + _RECHECK_SECONDS:
+                return
+            as_caller = origin is not None and self._needs_callers_token
+            try:
+                listing = await self._read_listing(self._call_for(origin if as_caller else None))
+            except RefusedError as error:
+                if not self.is_workbench or error.status not in (401, 403):
+                    self._set_problem(str(error))
+                elif not as_caller:
+                    if self._own_credential and not self._needs_callers_token:
+                        logger.warning("Upstream %r refused the connector's `token`, so callers' are used.", self.name)
+                    self._needs_callers_token = True
+                return
+            except UpstreamError as error:
+                self._set_problem(f"its tools could not be listed ({error})")
+                return
+            self._listed_at = time.monotonic()
+            if listing != self.listing:
+                self.listing = listing
+                with anyio.CancelScope(shield=True):
+                    await self._on_change()
+
+    async def _read_listing(self, call: Call) -> Listing:
+        call = replace(call, on_progress=None)
+        catalog: Any = {}
+        if self.is_workbench and self._http:
+            status, catalog = await self._http.get_json(self._route("catalog"), call.headers)
+            if status in (401, 403):
+                raise RefusedError(status)
+            if status >= 500:
+                raise UpstreamError(f"its /catalog answers HTTP {status}")
+            catalog = catalog if status == 200 and isinstance(catalog, dict) else {}
+        try:
+            tools = await list_all(self.channel, "tools/list", "tools", call)
+        except RpcError as error:
+            if error.code != METHOD_NOT_FOUND:
+                raise
+            tools = []
+        server_name = str(catalog.get("server_name") or self.name) if self.is_workbench else None
+        return Listing(_named(tools), _named(catalog.get("tools")), _named(catalog.get("skills")), server_name)
+
+
+def _named(items: Any) -> list[Json]:
+    return [
+        item
+        for item in (items if isinstance(items, list) else ())
+        if isinstance(item, dict) and isinstance(item.get("name"), str) and item["name"]
+    ]

@@ -1,0 +1,158 @@
+"""Other MCP servers' tools as functions, such as `github.list_issues(...)`. The server makes the calls."""
+
+from __future__ import annotations
+
+import base64
+import datetime
+import inspect
+import json
+import os
+import types
+from collections.abc import Callable
+from typing import Any
+
+from ..runtime import Runtime, ServerRequestError
+from .tools import traced
+
+
+class McpToolError(RuntimeError):
+    """A tool of another MCP server reported an error, or its server could not be reached."""
+
+
+class _Source(str):
+    """An annotation that `help` shows as it is written."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def install(runtime: Runtime, settings: dict[str, Any]) -> None:
+    servers = {name: _server(runtime, name, tools) for name, tools in settings["servers"].items()}
+    for name, server in servers.items():
+        if name not in runtime.provided:
+            runtime.provide(name, server)
+    # A way to a server whose name is taken, as `time` is after `import time`.
+    runtime.provide("mcp_servers", types.SimpleNamespace(**servers))
+    runtime.provide("McpToolError", McpToolError)
+
+    list_domain_tools = runtime.provided.get("list_tools")
+
+    def list_tools() -> None:
+        """Print each tool's signature and summary. `help(tool)` tells more."""
+        if list_domain_tools:
+            list_domain_tools()
+        for name, server in servers.items():
+            for tool in dir(server):
+                function = getattr(server, tool)
+                summary = (function.__doc__ or "").partition("\n")[0]
+                print(f"{name}.{tool}{inspect.signature(function)}\n    {summary}")
+
+    runtime.provide("list_tools", list_tools)
+
+
+def _server(runtime: Runtime, name: str, tools: list[dict[str, Any]]) -> Any:
+    """An object whose only attributes are the server's tools, so that no tool's name is taken."""
+    functions: dict[str, Callable[..., Any]] = {}
+
+    def define(tools: list[dict[str, Any]]) -> None:
+        for tool in tools:
+            functions[tool["name"]] = traced(runtime, f"{name}.{tool['name']}", _function(runtime, name, tool))
+
+    def refresh() -> None:
+        define(_ask(runtime, "mcp_list", {"server": name}))
+
+    class McpServer:
+        def __getattr__(self, tool: str) -> Any:
+            # The server may have been down when this kernel was made. Python and IPython probe private names.
+            if tool not in functions and not tool.startswith("_"):
+                refresh()
+            if tool not in functions:
+                raise AttributeError(f"{name} has no tool {tool!r}. It has: {', '.join(functions) or 'none'}.")
+            return functions[tool]
+
+        def __dir__(self) -> list[str]:
+            try:
+                if not functions:
+                    refresh()
+            except McpToolError:
+                pass
+            return list(functions)
+
+        def __repr__(self) -> str:
+            return f"<MCP server {name}: {', '.join(dir(self)) or 'unavailable'}>"
+
+    define(tools)
+    return McpServer()
+
+
+def _function(runtime: Runtime, server: str, tool: dict[str, Any]) -> Callable[..., Any]:
+    keys = {parameter["name"]: parameter["key"] for parameter in tool["parameters"]}
+    optional = {parameter["name"] for parameter in tool["parameters"] if not parameter["required"]}
+    nullable = {parameter["name"] for parameter in tool["parameters"] if "None" in parameter["annotation"].split(" | ")}
+    parameters = [
+        inspect.Parameter(
+            parameter["name"],
+            inspect.Parameter.POSITIONAL_OR_KEYWORD,
+            default=inspect.Parameter.empty if parameter["required"] else parameter["default"],
+            annotation=_Source(parameter["annotation"]),
+        )
+        for parameter in tool["parameters"]
+    ]
+    if tool["takes_more"]:
+        parameters.append(inspect.Parameter(tool["takes_more"], inspect.Parameter.VAR_KEYWORD))
+    signature = inspect.Signature(parameters)
+    names = {key: name for name, key in keys.items()}
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        given = signature.bind(*args, **{names.get(key, key): value for key, value in kwargs.items()}).arguments
+        arguments = given.pop(tool["takes_more"], {})
+        for name, value in given.items():
+            # The signature shows None for a parameter that has no default, so None means that it is left out.
+            if value is not None or name not in optional or name in nullable:
+                arguments[keys[name]] = value
+        plain = json.loads(json.dumps(arguments, default=_as_json, allow_nan=False))
+        return _value_of(_ask(runtime, "mcp_call", {"server": server, "tool": tool["name"], "arguments": plain}))
+
+    call.__doc__ = tool["doc"]
+    call.__signature__ = signature  # pyright: ignore[reportFunctionMemberAccess]
+    return call
+
+
+def _ask(runtime: Runtime, op: str, args: dict[str, Any]) -> Any:
+    try:
+        return runtime.ask(op, args)
+    except ServerRequestError as error:
+        raise McpToolError(str(error)) from None
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, (datetime.date, datetime.time)):
+        return value.isoformat()
+    if isinstance(value, (set, frozenset, range)):
+        return list(value)
+    if hasattr(value, "tolist"):  # numpy's and pandas' arrays and numbers
+        return value.tolist()
+    raise TypeError(f"An MCP tool takes JSON values, and a {type(value).__name__} is not one. Convert it first.")
+
+
+def _value_of(result: dict[str, Any]) -> Any:
+    if "value" in result:
+        return result["value"]
+    values = [_block_value(block) for block in result["content"]]
+    return values[0] if len(values) == 1 else values or None
+
+
+def _block_value(block: dict[str, Any]) -> Any:
+    if block.get("type") == "text":
+        text = block["text"]
+        try:
+            return json.loads(text) if text.lstrip()[:1] in ("{", "[") else text
+        except ValueError:
+            return text
+    if block.get("type") in ("image", "audio"):
+        return {**block, "data": base64.b64decode(block["data"])}
+    if "blob" in block.get("resource", ()):
+        return {**block, "resource": {**block["resource"], "blob": base64.b64decode(block["resource"]["blob"])}}
+    return block
