@@ -8,6 +8,7 @@ import re
 import types
 import typing
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, Union
 
@@ -44,7 +45,7 @@ def load_yaml_model(
     """Read `path` as `model`, or raise `ConfigError`.
 
     `${NAME}` and `${NAME:-default}` in values come from the environment, except under the top-level keys in `verbatim`.
-    A top-level key in `unused` is left out if it needs a variable that is not set. Relative paths are left to the caller.
+    A top-level key in `unused` is left out if it needs a variable that is not set. The caller resolves paths.
     """
     return _Document(Path(path), verbatim, unused).validate(model)
 
@@ -96,7 +97,7 @@ class _Document:
 
     def _parse(self, text: str) -> yaml.Node | None:
         try:
-            root = yaml.compose(_VARIABLE.sub(lambda match: match[0].translate(_HIDE_BRACES), text), yaml.SafeLoader)
+            root = _compose(_VARIABLE.sub(lambda match: match[0].translate(_HIDE_BRACES), text))
             if root is not None:
                 self._check_shape(root, 0, set())
         except yaml.MarkedYAMLError as error:
@@ -217,6 +218,19 @@ class _Document:
 
     def _error(self, node: yaml.Node, problem: str) -> ConfigError:
         return ConfigError(f"{self._path}, line {node.start_mark.line + 1}: {problem}")
+
+
+def _compose(text: str) -> yaml.Node | None:
+    """libyaml is ten times faster, but its errors say less and deep nesting overflows its stack."""
+    if yaml.__with_libyaml__:
+        with suppress(yaml.YAMLError):
+            depth = 0
+            for event in yaml.parse(text, yaml.CSafeLoader):
+                depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+                if depth > MAX_DEPTH:
+                    raise RecursionError
+            return yaml.compose(text, yaml.CSafeLoader)
+    return yaml.compose(text, yaml.SafeLoader)
 
 
 def _options(annotation: Any) -> list[Any]:

@@ -105,6 +105,16 @@ async def test_an_edited_include_rebuilds(configure, tmp_path, monkeypatch, kind
         assert environment.modules == ["agora_sample"]
 
 
+@pytest.mark.parametrize("kind", ["uv", pytest.param("pip", marks=pytest.mark.slow)])
+async def test_a_relative_path_keeps_its_extras_and_marker(configure, tmp_path, monkeypatch, kind):
+    folder = tmp_path / "my project"
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    wheel = write_wheel(folder, "agora-local", requires=["agora-sample==2; extra == 'fast'"], extras=["fast"])
+    environment = await build_environment(configure(f"./{wheel.name}[fast]; python_version > '3'", type=kind))
+    assert (sample_version(environment.python), environment.modules) == ("2", ["agora_local"])
+
+
 async def test_commands_run_once_with_the_environment_active(configure, tmp_path):
     log = tmp_path / "log"
     commands = ["pip install agora-sample==3", f'[[ -n "$BASH" ]] && echo "$VIRTUAL_ENV $(command -v python)" >> {log}']

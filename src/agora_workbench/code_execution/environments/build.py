@@ -38,7 +38,7 @@ async def build_environment(
             with tempfile.TemporaryDirectory() as scratch:
                 facts = await Installer(recipe, store.folder, Path(scratch), report).examine()
             return Environment.from_facts(store.folder, facts)
-        sources = source_digests(recipe.all_lines())
+        sources = await _sources(recipe)
         # An environment made for other uids, as during an image build, serves a server that needs none too.
         keys = [recipe.key(), replace(recipe, public_python=True).key()]
         if environment := store.find(keys[0], sources) or store.find(keys[1], sources):
@@ -49,13 +49,18 @@ async def build_environment(
         if not (config.auto_build or warming):
             return _last_built(config, store)
         async with store.building(lambda: report(f"Waiting for another process that is building in {store.folder}")):
-            return store.find(recipe.key(), sources) or await _build(config, recipe, store, report)
+            built_meanwhile = store.find(recipe.key(), await _sources(recipe))
+            return built_meanwhile or await _build(config, recipe, store, report)
     except StepError as error:
         advice = "Check its dependencies and additional_commands, and that the package index can be reached."
         raise BuildError(f"The environment of {config.name!r} is not ready. {error}\n{advice}") from None
     except OSError as error:
         problem = f"{error.strerror}: {error.filename}" if error.filename else str(error)
         raise BuildError(f"Cannot build in {store.folder} ({problem}). Mend that, or set build_dir.") from None
+
+
+async def _sources(recipe: Recipe) -> dict[str, str]:
+    return await anyio.to_thread.run_sync(source_digests, recipe.all_lines())
 
 
 def _last_built(config: ServerConfig, store: BuildStore) -> Environment:
@@ -69,6 +74,8 @@ def _last_built(config: ServerConfig, store: BuildStore) -> Environment:
 async def _build(config: ServerConfig, recipe: Recipe, store: BuildStore, report: Report) -> Environment:
     started = time.monotonic()
     report(f"Building the {recipe.type} environment of {config.name!r} in {store.folder}")
+    # Builds that were killed may have filled the disk.
+    await anyio.to_thread.run_sync(store.tidy)
     prefix = store.new_prefix(recipe.key())
     try:
         with tempfile.TemporaryDirectory() as scratch:
@@ -76,7 +83,7 @@ async def _build(config: ServerConfig, recipe: Recipe, store: BuildStore, report
             await installer.install()
             facts = await installer.examine()
         # Read afresh, because building a project can write into its folder.
-        environment = store.commit(prefix, facts, source_digests(recipe.all_lines()))
+        environment = store.commit(prefix, facts, await _sources(recipe))
     except BaseException:
         shutil.rmtree(prefix, ignore_errors=True)
         raise

@@ -45,8 +45,8 @@ def anchor(line: str, folder: Path) -> str:
     if path is None or path.is_absolute():
         return line
     absolute = Path(os.path.normpath(folder / path.expanduser()))
-    # A URL survives the spaces that a folder's name may have.
-    return f"{before}{absolute.as_uri()}{after.replace(';', ' ;', 1)}"
+    # After an option only a URL survives spaces; without one, pip reads extras only after a plain path.
+    return f"{before}{absolute.as_uri() if before else absolute}{after.replace(';', ' ;', 1)}"
 
 
 def flatten(lines: Iterable[str], folder: Path, seen: tuple[Path, ...] = ()) -> Iterator[str]:
