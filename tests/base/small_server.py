@@ -40,6 +40,7 @@ class SmallServer(BaseMCPServer):
 
         @self.mcp.tool
         async def hold() -> str:
+            await self.ready()
             self.note("holding")
             self.holding.set()
             await self.release.wait()

@@ -33,21 +33,31 @@ class AuthSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
 
     type: Literal["none", "static", "oidc", "entra", "custom"] = Field(
-        "none", description="The kind of authentication. Default: the one that the other keys belong to."
+        default="none", description="The kind of authentication. Default: the one that the other keys belong to."
     )
-    tokens: dict[str, SecretStr] | None = Field(None, description="static: each user's name, and their token.")
-    issuer: str | None = Field(None, description="oidc: the provider's URL, as in the `iss` claim.")
-    audience: str | list[str] | None = Field(None, description="oidc: the `aud` of tokens issued for this server.")
-    algorithms: list[str] | None = Field(None, description="oidc: allowed signatures. Default: RS256, PS256, ES256.")
-    identity_claim: str | None = Field(None, description="oidc: the claim that names a user. Default: `sub`.")
-    client_id: str | None = Field(None, description="entra: the application ID. Default: `ENTRA_CLIENT_ID`.")
-    tenant_id: str | None = Field(None, description="entra: the tenant ID. Default: `ENTRA_TENANT_ID`.")
-    authority: str | None = Field(None, description="entra: the sign-in URL of a national cloud.")
-    jwks_uri: str | None = Field(None, description="oidc, entra: where the keys are, if not where the provider says.")
-    required_scopes: list[str] | None = Field(None, description="oidc, entra: scopes that a token must all have.")
-    required_roles: list[str] | None = Field(None, description="oidc, entra: `roles` that a token must all have.")
-    factory: str | None = Field(None, description="custom: `module:function`, which returns an `AuthConfig`.")
-    operators: list[str] = Field([], description="The users who may see everyone's activity.")
+    tokens: dict[str, SecretStr] | None = Field(default=None, description="static: each user's name, and their token.")
+    issuer: str | None = Field(default=None, description="oidc: the provider's URL, as in the `iss` claim.")
+    audience: str | list[str] | None = Field(
+        default=None, description="oidc: the `aud` of tokens issued for this server."
+    )
+    algorithms: list[str] | None = Field(
+        default=None, description="oidc: allowed signatures. Default: RS256, PS256, ES256."
+    )
+    identity_claim: str | None = Field(default=None, description="oidc: the claim that names a user. Default: `sub`.")
+    client_id: str | None = Field(default=None, description="entra: the application ID. Default: `ENTRA_CLIENT_ID`.")
+    tenant_id: str | None = Field(default=None, description="entra: the tenant ID. Default: `ENTRA_TENANT_ID`.")
+    authority: str | None = Field(default=None, description="entra: the sign-in URL of a national cloud.")
+    jwks_uri: str | None = Field(
+        default=None, description="oidc, entra: where the keys are, if not where the provider says."
+    )
+    required_scopes: list[str] | None = Field(
+        default=None, description="oidc, entra: scopes that a token must all have."
+    )
+    required_roles: list[str] | None = Field(
+        default=None, description="oidc, entra: `roles` that a token must all have."
+    )
+    factory: str | None = Field(default=None, description="custom: `module:function`, which returns an `AuthConfig`.")
+    operators: list[str] = Field(default=[], description="The users who may see everyone's activity.")
 
     @model_validator(mode="before")
     @classmethod

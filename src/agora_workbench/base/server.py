@@ -259,7 +259,10 @@ class BaseMCPServer(ABC):
         self.__mount_routes()
 
     def __running_page(self) -> AbstractAsyncContextManager[object]:
-        return self._activity_page.running() if self._activity_page else nullcontext()
+        if self._activity_page is None:
+            return nullcontext()
+        self._activity_page.auth_config = self.auth_config  # a subclass may have replaced it since the constructor
+        return self._activity_page.running()
 
     def __authenticate(self, token: str, path: str, method: str) -> Awaitable[Caller]:
         return authenticate(
