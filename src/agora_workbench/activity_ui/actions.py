@@ -6,7 +6,6 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ..auth import AuthConfig
 from .events import storable
 from .history import History
 from .viewer import Viewer
@@ -20,9 +19,11 @@ _FOR_EVERY_VIEWER = ("download",)
 _MAX_BODY_BYTES = 8192
 
 
-def action_route(prefix: str, actions: Mapping[str, Action], history: History, auth_config: AuthConfig) -> RouteSpec:
+def action_route(
+    prefix: str, actions: Mapping[str, Action], history: History, current_viewer: Callable[[], Viewer]
+) -> RouteSpec:
     async def act(request: Request) -> Response:
-        viewer, name = Viewer.of_request(auth_config), request.path_params["name"]
+        viewer, name = current_viewer(), request.path_params["name"]
         body = await read_json(request, _MAX_BODY_BYTES)
         if name not in actions:
             raise RequestError(404, f"This server has no such action. It has: {', '.join(actions) or 'none'}.")

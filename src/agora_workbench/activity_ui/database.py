@@ -48,21 +48,18 @@ class HistoryError(WorkbenchError):
 
 
 def open_database(path: Path) -> sqlite3.Connection:
-    """Open the history, creating it if need be. A damaged one is set aside. Raises `HistoryError`."""
+    """Open the history, creating it if need be. A damaged one is set aside; a newer one raises `HistoryError`."""
     try:
-        try:
-            return _open(path)
-        except sqlite3.DatabaseError as error:
-            if error.sqlite_errorname not in ("SQLITE_NOTADB", "SQLITE_CORRUPT"):
-                raise
-            aside = path.with_name(f"{path.name}.damaged-{int(time.time())}")
-            for suffix in ("", "-wal", "-shm"):
-                if os.path.exists(f"{path}{suffix}"):
-                    os.rename(f"{path}{suffix}", f"{aside}{suffix}")
-            logger.warning("The activity history was damaged. It is kept as %s, and a new one begins.", aside)
-            return _open(path)
-    except (OSError, sqlite3.Error) as error:
-        raise HistoryError(f"Cannot open {path}: {error}. Set AGORA_STATE_DIR to a writable folder.") from error
+        return _open(path)
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorname not in ("SQLITE_NOTADB", "SQLITE_CORRUPT"):
+            raise
+    aside = path.with_name(f"{path.name}.damaged-{int(time.time())}")
+    for suffix in ("", "-wal", "-shm"):
+        if os.path.exists(f"{path}{suffix}"):
+            os.rename(f"{path}{suffix}", f"{aside}{suffix}")
+    logger.warning("The activity history was damaged. It is kept as %s, and a new one begins.", aside)
+    return _open(path)
 
 
 def connect(path: Path) -> sqlite3.Connection:

@@ -50,7 +50,7 @@ def bounded(event: Mapping[str, Any]) -> Event:
         if name in result:
             result[name] = storable(str(result[name])[:MAX_LABEL_CHARS])
     result.setdefault("type", "unknown")
-    result.setdefault("server", "")
+    result["server"] = result.get("server") or "unnamed"
     timestamp = result.get("timestamp")
     if not isinstance(timestamp, int | float) or not 0 <= timestamp < _LATEST_TIMESTAMP:
         result["timestamp"] = time.time()

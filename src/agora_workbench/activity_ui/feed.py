@@ -10,7 +10,6 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
-from ..auth import AuthConfig
 from .events import MAX_LABEL_CHARS, NULL_FIELDS, storable
 from .history import History
 from .queries import Filter, HistoryView, Page
@@ -28,14 +27,14 @@ class Feed:
     def __init__(
         self,
         history: History,
-        auth_config: AuthConfig,
+        current_viewer: Callable[[], Viewer],
         *,
         describe: Callable[[], dict[str, Any]],
         catch_up: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
         """`describe` adds to the overview. `catch_up` stores the events that are still queued."""
         self._history = history
-        self._auth_config = auth_config
+        self._current_viewer = current_viewer
         self._describe = describe
         self._catch_up = catch_up
 
@@ -49,7 +48,7 @@ class Feed:
         return [(prefix + path, answering_errors(handler), ["GET"], False) for path, handler in handlers.items()]
 
     async def _viewer(self) -> Viewer:
-        viewer = Viewer.of_request(self._auth_config)
+        viewer = self._current_viewer()
         if self._catch_up:
             await self._catch_up()
         return viewer

@@ -21,6 +21,7 @@ PROTOCOL_HEADER = "Agora-Activity"
 DROPPED_HEADER = "Agora-Dropped"
 MAX_EVENTS_PER_POST = 500
 _MAX_QUEUED_BYTES = 64 * 2**20
+_ALWAYS_SENT = {"description": None, "session_id": None}
 
 
 class Forwarder:
@@ -63,7 +64,9 @@ class Forwarder:
             await azure.close()
 
     async def enqueue(self, events: list[Event]) -> None:
-        encoded = await asyncio.to_thread(lambda: [(event["type"], encode(event)) for event in map(bounded, events)])
+        encoded = await asyncio.to_thread(
+            lambda: [(event["type"], encode(_ALWAYS_SENT | event)) for event in map(bounded, events)]
+        )
         for kind, body in encoded:
             if len(self._queue) >= self._queue_size or self._queued_bytes + len(body) > _MAX_QUEUED_BYTES:
                 self._lose(1)
@@ -109,6 +112,9 @@ class Forwarder:
             content = bodies[0] if len(bodies) == 1 else f"[{','.join(bodies)}]"
             response = await client.post(f"{self._url}/events", content=content, headers=headers)
             problem = "" if response.is_success else f"it answered {response.status_code} {response.text[:200]}"
+        except asyncio.CancelledError:
+            self._lose(len(bodies))
+            raise
         except Exception as error:  # The outermost handler of this task; credentials raise many kinds.
             problem = f"{type(error).__name__} {error}".strip()
             self._page_is_ours = None

@@ -1,10 +1,12 @@
 """A page's history as the event loop sees it: stored and read in threads, with a signal when it grows."""
 
 import asyncio
+import logging
 import sqlite3
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 from .database import HistoryError
@@ -12,6 +14,8 @@ from .events import Event
 from .queries import HistoryView
 from .retention import Retention
 from .store import EventStore
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -34,8 +38,31 @@ class History:
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
-        """Raises `HistoryError` for a file that cannot be used."""
-        self._store = store = await asyncio.to_thread(EventStore, self._path, self._retention)
+        """Raises `HistoryError` for a file from a newer release."""
+        with ExitStack() as cleanup:
+            self._store = store = await asyncio.to_thread(self._open_store, cleanup)
+            async with self._kept_in_order(store):
+                yield
+
+    def _open_store(self, cleanup: ExitStack) -> EventStore:
+        try:
+            return EventStore(self._path, self._retention)
+        except (OSError, sqlite3.Error) as error:
+            # A connector on a read-only disk needs no other file, and must still start.
+            logger.warning(
+                "Activity history will not survive a restart, because %s cannot be written (%s). "
+                "Set AGORA_STATE_DIR to a writable folder.",
+                self._path,
+                error,
+            )
+        try:
+            folder = cleanup.enter_context(TemporaryDirectory(prefix="agora-activity-"))
+            return EventStore(Path(folder, self._path.name), self._retention)
+        except (OSError, sqlite3.Error) as error:
+            raise HistoryError(f"Cannot write {self._path}: set AGORA_STATE_DIR to a writable folder.") from error
+
+    @asynccontextmanager
+    async def _kept_in_order(self, store: EventStore) -> AsyncIterator[None]:
         self.is_ending, self._grew = False, asyncio.Event()
         pruner = asyncio.create_task(self._keep_pruning(), name="activity retention")
         try:

@@ -23,6 +23,7 @@ from .publisher import ActivityPublisher, Sink
 from .retention import Retention
 from .static_files import StaticFiles, sign_in_provider
 from .traces import trace_event
+from .viewer import Viewer
 from .web import RouteSpec
 
 logger = logging.getLogger(__name__)
@@ -39,10 +40,9 @@ class ActivityPage:
         self.actions: dict[str, Action] = {}
         self.metrics = Metrics()
         self.metrics.sources.append(self._readings)
-        self._auth_config = auth_config
+        self.auth_config = auth_config
         self._history = History(state_dir / "activity.sqlite", Retention.from_env())
-        self._feed = Feed(self._history, auth_config, describe=self._describe, catch_up=self.publisher._flush)
-        self._files = StaticFiles(sign_in_provider(auth_config))
+        self._feed = Feed(self._history, self._viewer, describe=self._describe, catch_up=self.publisher._flush)
         self._unstored = self._recorded_drops = 0
         self._last_problem = ""
         self.publisher._on_publish += [_name_owner, trace_event]
@@ -50,9 +50,9 @@ class ActivityPage:
 
     def routes(self) -> list[RouteSpec]:
         return [
-            *self._files.routes(PREFIX),
+            *StaticFiles(sign_in_provider(self.auth_config)).routes(PREFIX),
             *self._feed.routes(PREFIX),
-            action_route(PREFIX, self.actions, self._history, self._auth_config),
+            action_route(PREFIX, self.actions, self._history, self._viewer),
             ("/metrics", self._serve_metrics, ["GET"], False),
         ]
 
@@ -62,7 +62,7 @@ class ActivityPage:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Raises `HistoryError` for a history that is newer than this release, or cannot be opened."""
+        """Raises `HistoryError` for a history that is newer than this release."""
         async with self._history.opened():
             await asyncio.to_thread(self._history.store.end_unfinished, "The server stopped before this ended.")
             await self.publisher.start()
@@ -93,6 +93,9 @@ class ActivityPage:
     @property
     def _lost(self) -> int:
         return self.publisher._overflowed + self._unstored
+
+    def _viewer(self) -> Viewer:
+        return Viewer.of_request(self.auth_config)
 
     def _describe(self) -> dict[str, Any]:
         return {

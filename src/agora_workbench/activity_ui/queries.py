@@ -109,11 +109,14 @@ class HistoryView:
     def running(self) -> list[dict[str, Any]]:
         """A summary of each run and batch in progress."""
         query = "SELECT json FROM events INDEXED BY running_events JOIN bodies USING (id) WHERE running"
-        rows = self._run(f"{query} AND type != 'output' AND {self._visible} ORDER BY entry DESC LIMIT 200")
-        events = {event["entry"]: event for event in (json.loads(body) for (body,) in rows)}
+        rows = self._run(f"{query} AND type != 'output' AND {self._visible} ORDER BY entry, id LIMIT 400")
+        events: dict[int, dict[str, Any]] = {}
+        for event in (json.loads(body) for (body,) in rows):
+            first = events.get(event["entry"], event)
+            events[event["entry"]] = first | event | {"timestamp": first["timestamp"]}
         return [
             {name: event.get(name) for name in _SUMMARY} | {"description": str(event.get("description", ""))[:200]}
-            for event in reversed(events.values())
+            for event in events.values()
         ]
 
     def dropped(self) -> int:

@@ -34,6 +34,7 @@ from .history import History
 from .metrics import Metrics
 from .retention import Retention
 from .static_files import StaticFiles, sign_in_provider
+from .viewer import Viewer
 from .web import Handler, RequestError, answering_errors, json_reply, read_json, whole_number
 
 WRITER_ROLE = "ActivityEventWriter"
@@ -64,7 +65,9 @@ class StandalonePage:
         self._writer_token = writer_token
         self._history = History(state_dir / "activity.sqlite", Retention.from_env())
         self._metrics = Metrics()
-        feed = Feed(self._history, auth_config, describe=lambda: {"standalone": True, "actions": []})
+        feed = Feed(
+            self._history, lambda: Viewer.of_request(auth_config), describe=lambda: {"standalone": True, "actions": []}
+        )
         routes = [
             *StaticFiles(sign_in_provider(auth_config)).routes(""),
             *feed.routes(""),
@@ -136,8 +139,6 @@ def _checked(event: Any) -> Event:
         raise RequestError(422, "An event is a JSON object.")
     if not isinstance(event.get("type"), str) or event["type"] not in EVENT_TYPES:
         raise RequestError(422, f"An event's type is one of: {', '.join(sorted(EVENT_TYPES))}.")
-    if not isinstance(event.get("server"), str) or not event["server"]:
-        raise RequestError(422, "An event needs `server`: the name of the server that it comes from.")
     return event
 
 

@@ -150,7 +150,8 @@ class EventStore:
         """Drop progress that later events make needless, and note which runs are over."""
         later = "SELECT 1 FROM events AS other WHERE other.story = events.story AND"
         self._db.execute(
-            f"DELETE FROM events WHERE story {_IN_LIST} AND type {_IN_LIST} AND EXISTS ({later} "
+            # The first event of a batch stays, for its code and its time.
+            f"DELETE FROM events WHERE story {_IN_LIST} AND type {_IN_LIST} AND id != entry AND EXISTS ({later} "
             f"(other.type = events.type AND other.id > events.id OR other.type {_IN_LIST}))",
             [stories, json.dumps(list(PROGRESS_TYPES)), json.dumps(list(RUN_ENDS))],
         )

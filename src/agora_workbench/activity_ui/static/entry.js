@@ -10,7 +10,7 @@ import { display, failure, printedText, savedFiles, textBlock, toolCalls } from 
 import { addressOf, currentView, overview } from "./view.js";
 
 const RUN_ENDS = ["code_executed", "code_failed", "job_finished"];
-const RUN_TYPES = [...RUN_ENDS, "code_started", "job_started", "output"];
+const RUN_PROGRESS = ["code_started", "job_started", "output"];
 const CODE_LINES_SHOWN = 18;
 const OUTCOMES = {
   cancelled: "Stopped",
@@ -19,9 +19,11 @@ const OUTCOMES = {
   out_of_memory: "Out of memory",
   interrupted: "Interrupted",
 };
-const MARKS = { done: "check", failed: "close", stopped: "stop", running: "dot" };
+const MARKS = { done: "check", failed: "close", stopped: "stop" };
 
 export class Entry {
+  // The first event, and the latest of each type.
+  #first = null;
   #events = new Map();
   #parts = {};
 
@@ -32,19 +34,21 @@ export class Entry {
 
   /** Returns false for an event that is already here. */
   add(event) {
-    const known = this.#events.get(event.type);
-    if (known?.id >= event.id) return false;
-    this.#events.set(event.type, event);
-    return true;
+    const isFirst = !(this.#first?.id <= event.id);
+    const isLatest = !(this.#events.get(event.type)?.id >= event.id);
+    if (isFirst) this.#first = event;
+    if (isLatest) this.#events.set(event.type, event);
+    return isFirst || isLatest;
   }
 
   draw() {
-    const events = [...this.#events.values()].sort((a, b) => a.id - b.id);
-    const end = events.findLast((event) => RUN_ENDS.includes(event.type));
+    const events = [this.#first, ...this.#events.values()].sort((a, b) => a.id - b.id);
+    // A connector reports the code that it forwarded in one event.
+    const end = events.findLast(({ type, code }) => RUN_ENDS.includes(type) || (type === "tool_called" && code));
     const facts = Object.assign({}, ...events, end, { timestamp: events[0].timestamp });
     facts.description = events.findLast((event) => event.description)?.description;
     this.element ??= h("article.entry", { id: `event-${this.id}`, tabindex: -1 }, this.#part("mark"), this.#part("body"));
-    if (RUN_TYPES.includes(facts.type)) this.#drawRun(facts, end);
+    if (end || RUN_PROGRESS.includes(facts.type)) this.#drawRun(facts, end);
     else if (this.#events.has("batch_progress")) this.#drawBatch(facts);
     else this.#drawNote(facts);
     return this.element;
@@ -57,7 +61,7 @@ export class Entry {
   /** Give the entry its mark, and its parts in order. Each is a signature and what builds it. */
   #show(kind, status, symbol, parts) {
     Object.assign(this.element.dataset, { kind, status });
-    refill(this.#part("mark"), symbol, () => icon(symbol));
+    refill(this.#part("mark"), [status, symbol], () => (status === "running" ? h("span.spinner") : icon(symbol)));
     for (const [name, [signature, build]] of Object.entries(parts)) {
       const part = this.#part(name);
       if (!part.parentNode) this.#part("body").append(part);
@@ -98,7 +102,7 @@ export class Entry {
     const status = cancelled ? "stopped" : !isOver ? "running" : failed || batch.error ? "failed" : "done";
     const title = text(batch.description) || `Batch of ${total.toLocaleString("en")}`;
     const tags = [batch.description && tag("Batch"), cancelled && tag("Stopped", status)];
-    this.#show("batch", status, status === "running" ? "dot" : "layers", {
+    this.#show("batch", status, "layers", {
       head: [[title, status], () => this.#head(batch, h("h2", { title }, title), tags, status)],
       code: [batch.code, () => codeBlock(text(batch.code), CODE_LINES_SHOWN)],
       results: [

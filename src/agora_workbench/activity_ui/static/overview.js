@@ -14,7 +14,7 @@ const STATES = new Map([
   ["expired", "expired"],
 ]);
 
-const titleOf = (session) => session.title ?? `Session ${shortId(session.session_id)}`;
+const titleOf = (session) => session.title ?? "Untitled session";
 const isGone = (session) => ["closed", "expired"].includes(session.status);
 
 function stateOf(session) {
