@@ -16,7 +16,6 @@ CAP_SETUID = 7
 CAP_SYS_ADMIN = 21
 
 PR_SET_DUMPABLE = 4
-PR_SET_KEEPCAPS = 8
 PR_SET_SECCOMP = 22
 PR_SET_SECUREBITS = 28
 PR_SET_CHILD_SUBREAPER = 36
@@ -39,6 +38,7 @@ _NUMBERS: dict[str, int | tuple[int, int]] = {
     "clone": (56, 220),
     "clone3": 435,
     "delete_module": (176, 106),
+    "fallocate": (285, 47),
     "fanotify_init": (300, 262),
     "finit_module": (313, 273),
     "fsconfig": 431,
@@ -46,7 +46,6 @@ _NUMBERS: dict[str, int | tuple[int, int]] = {
     "fsopen": 430,
     "fspick": 433,
     "init_module": (175, 105),
-    "inotify_add_watch": (254, 27),
     "io_uring_enter": 426,
     "io_uring_register": 427,
     "io_uring_setup": 425,
@@ -91,6 +90,7 @@ _NUMBERS: dict[str, int | tuple[int, int]] = {
     "setfsgid": (123, 152),
     "setfsuid": (122, 151),
     "setns": (308, 268),
+    "setrlimit": (160, 164),
     "shmat": (30, 196),
     "shmctl": (31, 195),
     "shmget": (29, 194),
@@ -125,8 +125,8 @@ def call(name: str, *args: object, about: str | None = None) -> int:
     return result
 
 
-def prctl(option: int, first: int, second: object = 0) -> None:
-    call("prctl", option, first, second, 0, 0)
+def prctl(option: int, first: int = 0, second: object = 0) -> int:
+    return call("prctl", option, first, second, 0, 0)
 
 
 def _capability_header() -> ctypes.Array[ctypes.c_char]:

@@ -1,0 +1,190 @@
+"""Holds one sandbox to its limits on memory, processes and disk. The measuring methods block: call them in a thread."""
+
+import contextlib
+import os
+import signal
+import threading
+import time
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from ....kernel.confinement import leftovers
+from ...code_execution_models import SandboxConfig
+from . import processes
+from .folders import MAX_DEPTH, SandboxFolders, TooDeepError, disk_usage
+
+Limit = Literal["memory", "disk", "processes"]
+
+MB = 1 << 20
+# A later failure has nothing to do with a process that was ended this long ago.
+_HIT_LASTS_S = 10
+# Writes that are under way when a session is stopped from writing may still add this much.
+_DISK_SLACK = 64 * MB
+
+
+@dataclass(frozen=True)
+class Limits:
+    memory_mb: int
+    max_processes: int
+    disk_mb: int
+
+    @classmethod
+    def of(cls, config: SandboxConfig) -> Self:
+        return cls(config.memory_mb or _machine_memory() // 2 // MB, config.max_processes, config.disk_mb)
+
+    def message(self, limit: str) -> str:
+        if limit == "memory":
+            return (
+                f"The session went over its memory limit of {self.memory_mb:,} MB. "
+                "Work on less data at a time, or ask the operator to raise sandbox.memory_mb."
+            )
+        if limit == "disk":
+            return (
+                f"The session reached its disk limit of {self.disk_mb:,} MB (or {MAX_DEPTH} nested folders). "
+                "Delete files to write again, or ask the operator to raise sandbox.disk_mb."
+            )
+        return (
+            f"The session reached its limit of {self.max_processes:,} processes and threads. "
+            "End some, or ask the operator to raise sandbox.max_processes."
+        )
+
+
+class Usage:
+    """What one sandbox uses. The monitor keeps `pids` current."""
+
+    def __init__(self, limits: Limits, folders: SandboxFolders, *, uid: int | None, has_cgroup: bool) -> None:
+        self.limits = limits
+        self.uid = uid
+        # Each process with its start time, which tells it from a later one with the same pid.
+        self.pids: dict[int, float] = {}
+        self.kernels: set[int] = set()
+        self.inits: set[int] = set()
+        self.resident = 0
+        self.disk = 0
+        self.notice: Limit | None = None
+        self._folders = folders
+        self._has_cgroup = has_cgroup
+        self._cpu = 0.0
+        self._in_memory_files = 0
+        self._crowded = False
+        self._stopped_at: int | None = None
+        self._stopped: set[int] = set()
+        self._hit: tuple[Limit, float] | None = None
+        self._disk_lock = threading.Lock()
+        self._process_lock = threading.Lock()
+
+    @property
+    def disk_full(self) -> bool:
+        return self._stopped_at is not None
+
+    def headroom(self) -> int:
+        """The bytes left before the nearer of the two limits."""
+        return min(self.limits.memory_mb * MB - self.resident, self.limits.disk_mb * MB - self.disk)
+
+    def take_hit(self) -> Limit | None:
+        hit, self._hit = self._hit, None
+        return hit[0] if hit and time.monotonic() - hit[1] < _HIT_LASTS_S else None
+
+    def check_processes(self) -> bool:
+        """Enforce the limits on memory and processes. Returns whether anything ran since the last check."""
+        with self._process_lock:
+            samples = self._samples()
+            cpu, self._cpu = self._cpu, sum(sample.cpu for sample in samples.values())
+            self.resident = sum(sample.resident for sample in samples.values()) + self._in_memory_files
+            if not self._has_cgroup:
+                self._check_count(samples)
+                # Resident sizes are cheap to read and never too low. The second look rules out a passing vfork.
+                if self.resident > self.limits.memory_mb * MB and self._hog(samples) and (hog := self._hog(samples)):
+                    self._kill("memory", [hog])
+            return cpu != self._cpu
+
+    def check_disk(self) -> None:
+        """Stop a session that is over its limit from writing, and let it write again once it is under."""
+        with self._disk_lock:
+            limit = self.limits.disk_mb * MB
+            pids = set(self._samples())
+            self.disk = self._measure_files(pids)
+            if self.disk <= limit:
+                if self._stopped_at is not None:
+                    processes.limit_file_size(pids, limit, self.uid)
+                    # One that started meanwhile may have inherited the stop, so the next check goes round again.
+                    if pids <= self._stopped:
+                        self._stopped_at = None
+                    self._stopped = pids if self.disk_full else set()
+                return
+            if self._stopped_at is None:
+                self._hit = ("disk", time.monotonic())
+            elif self.disk > self._stopped_at + _DISK_SLACK:
+                self._kill("disk", list(pids))
+                self._stopped_at = None
+            processes.limit_file_size(pids - self._stopped, 0, self.uid)
+            self._stopped = pids
+            if self._stopped_at is None:
+                self._stopped_at = self._measure_files(pids)
+
+    def _measure_files(self, pids: set[int]) -> int:
+        try:
+            named = disk_usage(self._folders)
+            devices = {folder.stat().st_dev for folder in (self._folders.work, self._folders.outputs)}
+        except TooDeepError:
+            return self.limits.disk_mb * MB + 1
+        except FileNotFoundError:
+            return 0
+        nameless = processes.nameless_files(pids, self.uid)
+        on_disk = sum(size for (device, _), size in nameless.items() if device in devices)
+        self._in_memory_files = max(sum(nameless.values()) - on_disk, self._shared_memory_files())
+        return named + on_disk
+
+    def _shared_memory_files(self) -> int:
+        if not self.inits:
+            return sum(leftovers.shared_memory_files(self.uid).values()) if self.uid else 0
+        total = 0
+        for init in list(self.inits):
+            with contextlib.suppress(OSError):
+                space = os.statvfs(f"/proc/{init}/root/dev/shm")
+                total += (space.f_blocks - space.f_bfree) * space.f_frsize
+        return total
+
+    def _samples(self) -> dict[int, processes.Sample]:
+        known = self.pids.copy()
+        samples = {pid: processes.sample(pid) for pid in known.keys() - self.inits.copy()}
+        return {pid: sample for pid, sample in samples.items() if sample and sample.started == known[pid]}
+
+    def _check_count(self, samples: dict[int, processes.Sample]) -> None:
+        crowded = sum(sample.threads for sample in samples.values()) > self.limits.max_processes
+        if crowded:
+            kernels = samples.keys() & self.kernels.copy()
+            children = [pid for pid, sample in samples.items() if pid not in kernels and sample.resident]
+            # Spare the kernels and their variables, unless that was tried a moment ago and did not help.
+            if children and not self._crowded:
+                self._kill("processes", children)
+            else:
+                self._kill("processes", [*(-pid for pid in kernels), *samples])
+            crowded = bool(children)
+        self._crowded = crowded
+
+    def _hog(self, samples: dict[int, processes.Sample]) -> int | None:
+        """The largest process, if together they are over the limit."""
+        used = {pid: processes.memory(pid, self.uid) for pid in samples}
+        private = sum(own for own, _ in used.values())
+        # A file in memory that is also mapped shows in both.
+        shared = max(sum(shared for _, shared in used.values()), self._in_memory_files)
+        if not used or private + shared <= self.limits.memory_mb * MB:
+            return None
+        return max(used, key=lambda pid: sum(used[pid]))
+
+    def _kill(self, limit: Limit, pids: list[int]) -> None:
+        self._hit = (limit, time.monotonic())
+        self.notice = limit
+        for pid in pids:
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+
+
+def _machine_memory() -> int:
+    """The machine's memory, or the container's if that is less."""
+    sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for path in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError), open(path, encoding="ascii") as file:
+            sizes.append(int(file.read()))
+    return min(sizes)
