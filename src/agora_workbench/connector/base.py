@@ -1,6 +1,7 @@
 """The base class of servers that forward MCP calls to other servers."""
 
 import secrets
+import time
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from contextlib import AsyncExitStack
@@ -20,6 +21,7 @@ from ..discovery.tool_search import ToolInfo
 from ..errors import ConfigError, WorkbenchError
 from ..paths import state_folder
 from .documents import ForwardedDocuments
+from .events import call_event
 from .links import DOWNLOAD_ROUTE, UPLOAD_ROUTE, LinkRelay
 from .models import UpstreamConfig
 from .origin import Origin, current_origin
@@ -214,12 +216,15 @@ class ConnectorServer(BaseMCPServer):
         self.activity_publisher.publish_nowait({"type": event_type, "owner": current_caller().identity, **fields})
 
     async def _forward(self, route: Route, arguments: Json) -> Json:
+        started = time.perf_counter()
         try:
-            return await self._send(route, arguments, self._origin())
+            result = await self._send(route, arguments, self._origin())
         except WorkbenchError as error:
             # A code server's own tools fail with a payload. A client would hold that to any other tool's schema.
             invalid = isinstance(error, CallRefusedError) and error.error_type == "upstream_error"
-            return failure(error, is_error=invalid or route.role is None or route.tool.output_schema is not None)
+            result = failure(error, is_error=invalid or route.role is None or route.tool.output_schema is not None)
+        self._emit("tool_called", **call_event(route, arguments, result, time.perf_counter() - started))
+        return result
 
     async def _prepare_for(self, tool_name: str | None) -> None:
         """Learn what a request needs: a list of the tools, or a call of this one."""

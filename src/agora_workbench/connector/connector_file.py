@@ -13,7 +13,9 @@ from .models import DispatcherConfig, GatewayConfig, RouterConfig, UpstreamConfi
 
 
 class _Mode(BaseModel):
-    mode: Literal["router", "gateway", "dispatcher"] | None = Field(None, validation_alias=AliasChoices("mode", "type"))
+    mode: Literal["router", "gateway", "dispatcher"] | None = Field(
+        default=None, validation_alias=AliasChoices("mode", "type")
+    )
 
 
 class _Outline(_Mode):
@@ -21,7 +23,7 @@ class _Outline(_Mode):
 
 
 class _FileKeys(_Mode):
-    auth: AuthSettings = Field(default_factory=AuthSettings)
+    auth: AuthSettings = AuthSettings.model_validate({})
 
 
 class _RouterFile(RouterConfig, _FileKeys):

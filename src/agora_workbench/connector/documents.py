@@ -12,7 +12,7 @@ from fastmcp.prompts.base import Prompt, PromptResult
 from fastmcp.resources.base import Resource, ResourceResult
 from fastmcp.resources.template import ResourceTemplate, match_uri_template
 from fastmcp.server.providers import Provider
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, PrivateAttr, ValidationError
 
 from ..base.upstream import RpcError, UpstreamError
 from .names import qualified
@@ -25,16 +25,16 @@ Item = TypeVar("Item", bound=BaseModel)
 
 
 class _ResourceResult(ResourceResult):
-    _raw: mcp_types.ReadResourceResult
+    _raw: mcp_types.ReadResourceResult = PrivateAttr()
 
     def to_mcp_result(self, uri: Any) -> mcp_types.ReadResourceResult:
         return self._raw
 
 
 class _Resource(Resource):
-    _raw: mcp_types.Resource
-    _upstream: Upstream
-    _origin: Origin
+    _raw: mcp_types.Resource = PrivateAttr()
+    _upstream: Upstream = PrivateAttr()
+    _origin: Origin = PrivateAttr()
 
     def to_mcp_resource(self, **overrides: Any) -> mcp_types.Resource:
         return self._raw
@@ -44,29 +44,29 @@ class _Resource(Resource):
             answer = await self._upstream.request("resources/read", {"uri": self._raw.uri}, self._origin)
         except UpstreamError as error:
             raise ResourceError(_message(self._upstream, error)) from None
-        result = _ResourceResult([])
+        result = _ResourceResult.model_construct(contents=[])
         result._raw = mcp_types.ReadResourceResult.model_validate(without_server_meta(answer))
         return result
 
 
 class _Template(ResourceTemplate):
-    _raw: mcp_types.ResourceTemplate
+    _raw: mcp_types.ResourceTemplate = PrivateAttr()
 
     def to_mcp_template(self, **overrides: Any) -> mcp_types.ResourceTemplate:
         return self._raw
 
 
 class _PromptResult(PromptResult):
-    _raw: mcp_types.GetPromptResult
+    _raw: mcp_types.GetPromptResult = PrivateAttr()
 
     def to_mcp_prompt_result(self) -> mcp_types.GetPromptResult:
         return self._raw
 
 
 class _Prompt(Prompt):
-    _raw: mcp_types.Prompt
-    _upstream: Upstream
-    _origin: Origin
+    _raw: mcp_types.Prompt = PrivateAttr()
+    _upstream: Upstream = PrivateAttr()
+    _origin: Origin = PrivateAttr()
 
     def to_mcp_prompt(self, **overrides: Any) -> mcp_types.Prompt:
         return self._raw.model_copy(update={"name": self.name})
@@ -77,7 +77,7 @@ class _Prompt(Prompt):
             answer = await self._upstream.request("prompts/get", params, self._origin)
         except UpstreamError as error:
             raise PromptError(_message(self._upstream, error)) from None
-        result = _PromptResult([])
+        result = _PromptResult.model_construct(messages=[])
         result._raw = mcp_types.GetPromptResult.model_validate(without_server_meta(answer))
         return result
 

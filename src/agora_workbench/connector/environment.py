@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from ..auth import AuthConfig, AuthSettings, create_entra_auth_config, create_noop_auth_config
+from ..auth import AuthConfig, AuthSettings, auth_from_environment, create_entra_auth_config, create_noop_auth_config
 from ..errors import ConfigError
 from .kinds import AnyConfig
 from .models import DispatcherConfig, GatewayConfig, GatewayPolicy, RouterConfig, UpstreamConfig, WorkerConfig
@@ -25,6 +25,7 @@ Serve a router, gateway or dispatcher. It takes no arguments, only these environ
 
 Authentication, the first that is set:
 
+  AGORA_AUTH                           an `auth` section, as YAML or JSON
   CONNECTOR_AUTH_FACTORY               module:function, which returns an AuthConfig
   ENTRA_CLIENT_ID and ENTRA_TENANT_ID  Microsoft Entra
   CONNECTOR_ALLOW_NOOP_AUTH=1          none
@@ -47,16 +48,18 @@ def auth_from(env: Environment, factory: Callable[[], AuthConfig] | None) -> Aut
         if not isinstance(auth_config, AuthConfig):
             raise ConfigError(f"auth_config_factory must return an AuthConfig, not {type(auth_config).__name__}.")
         return auth_config
+    if auth_config := auth_from_environment():
+        return auth_config
     if reference := _get(env, "CONNECTOR_AUTH_FACTORY"):
-        return AuthSettings(type="custom", factory=reference).build()
+        return AuthSettings.model_validate({"factory": reference}).build()
     client_id, tenant_id = _get(env, "ENTRA_CLIENT_ID"), _get(env, "ENTRA_TENANT_ID")
     if client_id and tenant_id:
         return create_entra_auth_config(client_id, tenant_id)
     if _get(env, "CONNECTOR_ALLOW_NOOP_AUTH").lower() in ("1", "true", "yes", "on"):
         return create_noop_auth_config()
     raise ConfigError(
-        "No authentication is configured. Set both ENTRA_CLIENT_ID and ENTRA_TENANT_ID, or CONNECTOR_AUTH_FACTORY "
-        "(module:function). To let anyone who can reach the port use it, set CONNECTOR_ALLOW_NOOP_AUTH=1."
+        "No authentication is configured. Set AGORA_AUTH, CONNECTOR_AUTH_FACTORY, or both ENTRA_CLIENT_ID and "
+        "ENTRA_TENANT_ID. To let anyone who can reach the port use it, set CONNECTOR_ALLOW_NOOP_AUTH=1."
     )
 
 

@@ -42,25 +42,29 @@ class UpstreamConfig(BaseModel):
     """A server behind a connector: a workbench server or an ordinary MCP server."""
 
     name: _Name = Field(description="Its name in `/health` and errors, and the prefix of tool names that clash.")
-    url: _Url | None = Field(None, description="Its URL, with or without `/mcp`.")
-    expose_tools: list[str] | None = Field(None, description="Glob patterns of the tools to list. Default: all.")
-    tool_aliases: dict[str, str] = Field({}, description="A tool's own name, and the name to list it under.")
+    url: _Url | None = Field(default=None, description="Its URL, with or without `/mcp`.")
+    expose_tools: list[str] | None = Field(
+        default=None, description="Glob patterns of the tools to list. Default: all."
+    )
+    tool_aliases: dict[str, str] = Field(default={}, description="A tool's own name, and the name to list it under.")
 
     type: Literal["auto", "workbench", "mcp"] = Field(
-        "auto", description="Only a `workbench` upstream gets callers' tokens. `auto` asks its `/health`."
+        default="auto", description="Only a `workbench` upstream gets callers' tokens. `auto` asks its `/health`."
     )
     token: str | None = Field(
-        None, repr=False, description="The connector's own bearer token: for discovery, and for all calls to `mcp`."
+        default=None,
+        repr=False,
+        description="The connector's own bearer token: for discovery, and for all calls to `mcp`.",
     )
-    headers: dict[str, str] = Field({}, repr=False, description="More headers for every request.")
+    headers: dict[str, str] = Field(default={}, repr=False, description="More headers for every request.")
     timeout: float | None = Field(
-        None, gt=0, description="Seconds that a call may take. Default: 600, but code keeps its own `timeout`."
+        default=None, gt=0, description="Seconds that a call may take. Default: 600, but code keeps its own `timeout`."
     )
 
-    command: str | None = Field(None, description="In place of `url`: a program that serves MCP over stdio.")
-    args: list[str] = Field([], description="The program's arguments.")
-    env: dict[str, str] = Field({}, repr=False, description="The program's environment variables.")
-    cwd: Path | None = Field(None, description="The program's working folder.")
+    command: str | None = Field(default=None, description="In place of `url`: a program that serves MCP over stdio.")
+    args: list[str] = Field(default=[], description="The program's arguments.")
+    env: dict[str, str] = Field(default={}, repr=False, description="The program's environment variables.")
+    cwd: Path | None = Field(default=None, description="The program's working folder.")
 
     @model_validator(mode="after")
     def _require_one_address(self) -> Self:
@@ -77,25 +81,26 @@ class BridgeEdge(BaseModel):
 
     from_state: str = Field(description="A state that some tool produces.")
     to_state: str = Field(description="A state that some tool requires.")
-    description: str = Field("", description="What the agent does to get from one to the other.")
+    description: str = Field(default="", description="What the agent does to get from one to the other.")
 
 
 class _ConnectorSettings(BaseModel):
     name: _Name = Field(description="Appears in tool names, as in `search_{name}_tools`.")
-    description: str = Field("", description="The MCP instructions.")
-    health_check_interval: float = Field(10.0, gt=0, description="Seconds between checks of each upstream.")
+    description: str = Field(default="", description="The MCP instructions.")
+    health_check_interval: float = Field(default=10.0, gt=0, description="Seconds between checks of each upstream.")
     state_dir: Path | None = Field(
-        None, description="Activity and the audit log. Default: `AGORA_STATE_DIR`, else the user's state folder."
+        default=None,
+        description="Activity and the audit log. Default: `AGORA_STATE_DIR`, else the user's state folder.",
     )
-    entra_client_id: str | None = Field(None, description="The Entra application, for OAuth metadata.")
-    entra_tenant_id: str | None = Field(None, description="The Entra tenant, for OAuth metadata.")
+    entra_client_id: str | None = Field(default=None, description="The Entra application, for OAuth metadata.")
+    entra_tenant_id: str | None = Field(default=None, description="The Entra tenant, for OAuth metadata.")
 
 
 class RouterConfig(_ConnectorSettings):
     """Several servers behind one address."""
 
     upstreams: list[UpstreamConfig] = Field(min_length=1, description="The servers.")
-    bridges: list[BridgeEdge] = Field([], description="Steps between upstreams, for the workflow planner.")
+    bridges: list[BridgeEdge] = Field(default=[], description="Steps between upstreams, for the workflow planner.")
 
     @model_validator(mode="after")
     def _require_distinct_upstreams(self) -> Self:
@@ -109,9 +114,11 @@ ConnectorConfig = RouterConfig
 class GatewayPolicy(BaseModel):
     """What a gateway lets through. Names are those of MCP tools or of domain tools, and may be glob patterns."""
 
-    allowed_tools: list[str] | None = Field(None, description="Only these tools. Default: all.")
-    blocked_tools: list[str] = Field([], description="Never these tools, even if they are allowed.")
-    max_calls_per_minute: int | None = Field(None, ge=1, description="Tool calls for each user in any 60 seconds.")
+    allowed_tools: list[str] | None = Field(default=None, description="Only these tools. Default: all.")
+    blocked_tools: list[str] = Field(default=[], description="Never these tools, even if they are allowed.")
+    max_calls_per_minute: int | None = Field(
+        default=None, ge=1, description="Tool calls for each user in any 60 seconds."
+    )
 
 
 class GatewayConfig(_ConnectorSettings):
@@ -120,7 +127,8 @@ class GatewayConfig(_ConnectorSettings):
     upstream: UpstreamConfig = Field(description="The server.")
     policy: GatewayPolicy = Field(default_factory=GatewayPolicy, description="What is let through.")
     audit_log: Path | None = Field(
-        None, description="A JSON-lines file of every call. Default: `audit.jsonl` in the gateway's state folder."
+        default=None,
+        description="A JSON-lines file of every call. Default: `audit.jsonl` in the gateway's state folder.",
     )
 
 
@@ -129,9 +137,9 @@ class WorkerConfig(BaseModel):
 
     name: _Name = Field(description="Its name in `/health` and errors. Named sessions are placed by it, so keep it.")
     url: _Url = Field(description="Its URL, with or without `/mcp`.")
-    weight: int = Field(1, ge=1, description="Its share of new sessions.")
-    dns: bool = Field(False, description="Every address of the URL's host name is a worker.")
-    token: str | None = Field(None, repr=False, description="The dispatcher's own bearer token, for discovery.")
+    weight: int = Field(default=1, ge=1, description="Its share of new sessions.")
+    dns: bool = Field(default=False, description="Every address of the URL's host name is a worker.")
+    token: str | None = Field(default=None, repr=False, description="The dispatcher's own bearer token, for discovery.")
 
 
 class DispatcherConfig(_ConnectorSettings):
@@ -139,11 +147,14 @@ class DispatcherConfig(_ConnectorSettings):
 
     workers: list[WorkerConfig] = Field(min_length=1, description="The servers.")
     strategy: Literal["round_robin", "least_loaded", "sticky_session"] = Field(
-        "round_robin", description="Where a new session goes."
+        default="round_robin", description="Where a new session goes."
     )
-    session_affinity: bool = Field(True, description="False gives each call that names no session a new placement.")
+    session_affinity: bool = Field(
+        default=True, description="False gives each call that names no session a new placement."
+    )
     worker_failure_policy: Literal["error", "reroute"] = Field(
-        "error", description="When a session's worker is down: fail, or run on another and say that state was lost."
+        default="error",
+        description="When a session's worker is down: fail, or run on another and say that state was lost.",
     )
 
     @model_validator(mode="after")

@@ -7,7 +7,7 @@ import mcp_types
 from fastmcp.exceptions import ToolError
 from fastmcp.server.providers import Provider
 from fastmcp.tools.base import InputRequiredToolResult, RawStructuredToolResult, Tool, ToolResult
-from pydantic import ValidationError
+from pydantic import PrivateAttr, ValidationError
 
 from ..base.upstream import Json
 from .routes import Route
@@ -40,8 +40,8 @@ def without_server_meta(result: Json) -> Json:
 
 
 class _ForwardedTool(Tool):
-    _route: Route
-    _forward: Forward
+    _route: Route = PrivateAttr()
+    _forward: Forward = PrivateAttr()
 
     async def run(self, arguments: dict[str, Any]) -> ToolResult:
         return as_tool_result(await self._forward(self._route, arguments))

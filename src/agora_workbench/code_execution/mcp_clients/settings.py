@@ -17,15 +17,15 @@ class McpServerSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, hide_input_in_errors=True)
 
     type: Literal["stdio", "http", "streamable-http", "streamable_http", "streamableHttp", "sse"] | None = Field(
-        None, validation_alias=AliasChoices("type", "transport")
+        default=None, validation_alias=AliasChoices("type", "transport")
     )
     command: str | None = None
-    args: list[str] = Field([], repr=False)
-    env: dict[str, str] = Field({}, repr=False)
+    args: list[str] = Field(default=[], repr=False)
+    env: dict[str, str] = Field(default={}, repr=False)
     cwd: Path | None = None
-    url: str | None = Field(None, repr=False, validation_alias=AliasChoices("url", "serverUrl", "httpUrl"))
-    headers: dict[str, str] = Field({}, repr=False)
-    timeout: float = Field(600.0, gt=0)
+    url: str | None = Field(default=None, repr=False, validation_alias=AliasChoices("url", "serverUrl", "httpUrl"))
+    headers: dict[str, str] = Field(default={}, repr=False)
+    timeout: float = Field(default=600.0, gt=0)
     disabled: bool = False
 
     @model_validator(mode="before")
