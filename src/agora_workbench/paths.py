@@ -5,8 +5,14 @@ from pathlib import Path
 
 import platformdirs
 
+from .reach import reachable_default
+
 
 def state_folder(server_name: str, state_dir: Path | str | None = None) -> Path:
     """The server's own subfolder of `state_dir`, else of `AGORA_STATE_DIR`, else of the user's state folder."""
-    base = state_dir or os.environ.get("AGORA_STATE_DIR") or platformdirs.user_state_dir("agora-workbench")
+    base = state_dir or os.environ.get("AGORA_STATE_DIR") or _default_state_dir()
     return Path(base).expanduser().resolve() / server_name
+
+
+def _default_state_dir() -> Path:
+    return reachable_default(Path(platformdirs.user_state_dir("agora-workbench")), Path("/var/lib/agora-workbench"))

@@ -7,6 +7,8 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
+from ..reach import reachable_default
+
 IsolationLevel = Literal["namespaces", "uid", "landlock", "process"]
 
 
@@ -153,7 +155,10 @@ class ServerConfig(BaseModel):
 
     def get_build_dir(self) -> Path:
         """The folder of the kernel environment."""
-        return (self.build_dir or Path("~/.cache/mcp-envs", self.name, self.type)).expanduser().absolute()
+        if self.build_dir:
+            return self.build_dir.expanduser().absolute()
+        usual = Path("~/.cache/mcp-envs").expanduser()
+        return reachable_default(usual, Path("/var/cache/mcp-envs")) / self.name / self.type
 
     def get_cache_dir(self) -> Path:
         """The folder that assets are fetched into."""

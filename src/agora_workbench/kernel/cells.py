@@ -1,7 +1,6 @@
 """Compiling and running one cell, as IPython would but without its per-cell costs."""
 
 from __future__ import annotations
-
 import __future__
 
 import ast
@@ -32,7 +31,11 @@ class CellRunner:
         tree = self._shell.transform_ast(self._parse(source, filename))
         assert isinstance(tree, ast.Module)
         statements, last = tree.body, None
-        if statements and isinstance(statements[-1], ast.Expr) and not _ENDS_WITH_SEMICOLON.search(source[-200:].rstrip()):
+        if (
+            statements
+            and isinstance(statements[-1], ast.Expr)
+            and not _ENDS_WITH_SEMICOLON.search(source[-200:].rstrip())
+        ):
             statements, last = statements[:-1], ast.Expression(statements[-1].value)
         parts: list[ast.Module | ast.Expression] = [ast.Module(statements, [])] if statements else []
         tail = [last] if last else []

@@ -33,16 +33,18 @@ class Displays:
         self._saved: list[str] = []
         self._dropped = 0
 
-    def add(self, bundle: dict[str, Any]) -> None:
+    def add(self, bundle: dict[str, Any], text: str = "") -> None:
+        """Keep a bundle's richest form. `text` is what stands for it in stdout."""
+        metadata = {"text": text} if 0 < len(text) <= 10_000 else {}
         for mime_type in IMAGE_TYPES:
             if data := bundle.get(mime_type):
                 encoded = base64.b64encode(data).decode() if isinstance(data, bytes) else "".join(data.split())
-                return self._add_image({"mime_type": mime_type, "data": encoded, "metadata": {}})
+                return self._add_image({"mime_type": mime_type, "data": encoded, "metadata": metadata})
         for mime_type in MARKUP_TYPES:
             data = bundle.get(mime_type)
             if isinstance(data, str) and len(data) <= self._markup_left and len(self._items) < MAX_DISPLAYS:
                 self._markup_left -= len(data)
-                return self._items.append({"mime_type": mime_type, "data": data, "metadata": {}})
+                return self._items.append({"mime_type": mime_type, "data": data, "metadata": metadata})
 
     def add_open_figures(self) -> None:
         """Show and close pyplot's figures, also when the cell chose a backend that shows nothing."""
@@ -79,7 +81,7 @@ class Displays:
 
     def _add_image(self, image: dict[str, Any]) -> None:
         # A figure that ends a cell is displayed twice: as its value, and as an open figure.
-        if image in self._images:
+        if any(image["data"] == other["data"] for other in self._images):
             return
         if len(self._images) < MAX_IMAGES:
             self._images.append(image)

@@ -62,9 +62,9 @@ def execute(runtime: Runtime, args: dict[str, Any]) -> dict[str, Any]:
 
 def _run(runtime: Runtime, args: dict[str, Any], report: dict[str, Any]) -> None:
     code, prelude, number = args["code"], args.get("prelude"), args["number"]
-    for hook in runtime.before_cell:
-        hook(args.get("extras", {}))
     runtime.namespace.update(args.get("variables") or {})
+    for hook in runtime.before_cell:
+        hook({**args.get("extras", {}), "input_names": list(args.get("variables") or ())})
     events = runtime.shell.events
     events.trigger("pre_execute")
     if events.callbacks["pre_run_cell"]:

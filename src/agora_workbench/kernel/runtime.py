@@ -160,6 +160,8 @@ class Runtime:
 
     def _answer(self, channel: Channel, request: dict[str, Any]) -> None:
         if "id" not in request:
+            if request["op"] == "configure":
+                self._set_env(request["args"]["env"])
             return
         self._request = request
         try:

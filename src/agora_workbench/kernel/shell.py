@@ -27,11 +27,11 @@ class Publisher(DisplayPublisher):
 
     def keep(self, bundle: dict[str, Any]) -> str:
         """Keep a bundle's rich forms, and return the text that stands for it."""
-        if self.displays:
-            self.displays.add(bundle)
         text = str(bundle.get("text/plain", ""))
         if text.startswith("<IPython.core.display.") and not any(kind in bundle for kind in IMAGE_TYPES):
-            return next((str(bundle[k]) for k in ("text/markdown", "text/latex", "text/html") if k in bundle), text)
+            text = next((str(bundle[k]) for k in ("text/markdown", "text/latex", "text/html") if k in bundle), text)
+        if self.displays:
+            self.displays.add(bundle, text)
         return text
 
     def clear_output(self, wait: bool = False) -> None:

@@ -36,19 +36,11 @@ def save(runtime: Runtime, fd: int) -> dict[str, Any]:
     """Write the snapshot, and return the variables that could not be saved, with reasons."""
     values = {name: value for name, value in variables.of_user(runtime) if not _is_bookkeeping(name)}
     skipped = {}
+    # `fd` is a pipe, which cannot take anything back, so there is a dry run first.
+    if _problem(runtime, values):
+        skipped = {name: problem for name, value in values.items() if (problem := _problem(runtime, value))}
     with open(fd, "wb", closefd=False) as file:
-        try:
-            _write(runtime, file, values)
-        except Exception:
-            for name in list(values):
-                try:
-                    _Pickler(_Discard(), runtime).dump(values[name])
-                except Exception as error:
-                    skipped[name] = tracebacks.summary(error)[:200]
-                    del values[name]
-            file.seek(0)
-            file.truncate()
-            _write(runtime, file, values)
+        _write(runtime, file, {name: value for name, value in values.items() if name not in skipped})
     return {"skipped": skipped}
 
 
@@ -71,6 +63,14 @@ def load(runtime: Runtime, fd: int) -> dict[str, Any]:
             values, skipped = salvage.load(file, runtime.namespace, same_python=facts["python"] == _PYTHON)
     runtime.namespace.update(values)
     return {"skipped": skipped, "variables": variables.outline(runtime)}
+
+
+def _problem(runtime: Runtime, value: Any) -> str | None:
+    try:
+        _Pickler(_Discard(), runtime).dump(value)
+    except Exception as error:
+        return tracebacks.summary(error)[:200]
+    return None
 
 
 def _is_bookkeeping(name: str) -> bool:

@@ -171,7 +171,9 @@ def _spawn(args: dict[str, Any], fds: list[int]) -> int:
     ours, theirs = socket.socketpair()
     with ours, theirs:
         boot = os.path.join(os.path.dirname(__file__), "boot.py")
-        child = subprocess.Popen([sys.executable, "-su", boot, "kernel", str(theirs.fileno())], pass_fds=[theirs.fileno()])
+        child = subprocess.Popen(
+            [sys.executable, "-su", boot, "kernel", str(theirs.fileno())], pass_fds=[theirs.fileno()]
+        )
         # We reap every child in one place, so Popen must not.
         child.returncode = 0
         channel = Channel(os.dup(ours.fileno()))

@@ -46,12 +46,12 @@ class ToolModules:
         spec.submodule_search_locations = [location]
         return spec
 
-    def add(self, locations: dict[str, str], with_tools: set[str]) -> dict[str, str]:
+    def add(self, locations: dict[str, str], with_tools: set[str], *, prefer_installed: bool) -> dict[str, str]:
         """Make uninstalled modules importable. Returns new names for those with tools whose own name is taken."""
         renamed = {}
         for name, location in locations.items():
             earlier = self._locations.get(name)
-            if earlier == location:
+            if earlier == location or (prefer_installed and _is_taken(name, location)):
                 continue
             if earlier and name not in self._holding_tools:
                 # Each of two folders can have its own `helpers.py`.

@@ -19,7 +19,7 @@ class Feature:
         self.core = core
 
     def plan(self, plan: KernelPlan) -> None:
-        """Add to what the environment is built from. Called once, before anything starts or is warmed."""
+        """Add to what the environment is built from. Called with a new plan for each start or warm-up."""
 
     @asynccontextmanager
     async def running(self, plan: KernelPlan) -> AsyncIterator[None]:

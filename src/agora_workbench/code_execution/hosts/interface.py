@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol
 
 from ...errors import WorkbenchError
 from ..code_execution_models import ServerConfig
+from .report import CellReport, SnapshotReport
 
 # A kernel can write to the first three. It can only read the others, which the server fills.
 Area = Literal["work", "outputs", "tmp", "inputs", "packages"]
@@ -33,6 +34,11 @@ class KernelPlan:
     state_dir: Path
     outputs_dir: Path
     asset_dir: Path
+    # The folder of the server's program or `workbench.yaml`.
+    home: Path
+    id_prefix: str = ""
+    # Default: a folder in `state_dir`.
+    snapshots_dir: Path | None = None
     authenticated: bool = False
     fetchers: Sequence[Any] = ()
     working_dir: Path | None = None
@@ -56,6 +62,8 @@ class Place:
 
     sandbox_id: str
     session_id: str
+    # A batch input writes to this subfolder of its session's outputs.
+    subfolder: str = ""
 
 
 @dataclass(frozen=True)
@@ -73,6 +81,16 @@ class Cell:
     number: int
     job_id: str
     extras: dict[str, Any] = field(default_factory=dict)
+    # What `preprocess_code` put in front. It is compiled apart, so that the code keeps its line numbers.
+    prelude: str = ""
+    # Output longer than this many characters is also saved to a file.
+    output_limit: int = 50_000
+    # For a batch input: variables to bind first, the variable to report, and the size over which it goes to a file.
+    variables: dict[str, Any] | None = None
+    result_variable: str | None = None
+    result_limit: int = 0
+    # All of a batch's inputs, while features prepare its one cell.
+    inputs: list[dict[str, Any]] | None = None
 
 
 @dataclass(frozen=True)
@@ -81,16 +99,29 @@ class KernelExit:
 
     cause: str
     limit: str | None = None  # "memory", "disk" or "processes", when the sandbox ended it
+    advice: str = ""
+
+
+@dataclass(frozen=True)
+class Output:
+    """One stream of a cell. Its middle is missing from `text` when `cut`. `saved_as` is a path in the kernel."""
+
+    text: str = ""
+    total_bytes: int = 0
+    cut: bool = False
+    saved_as: str | None = None
+    saved_bytes: int = 0
 
 
 @dataclass
 class Outcome:
     """The end of a cell. `exit` is set when the kernel died; `report` is then empty."""
 
-    stdout: str = ""
-    stderr: str = ""
-    report: dict[str, Any] = field(default_factory=dict)
-    displays: list[dict[str, Any]] = field(default_factory=list)
+    stdout: Output = Output()
+    stderr: Output = Output()
+    report: CellReport = field(default_factory=CellReport)
+    # What the sandbox has to say, such as the setting that would have allowed a refused connection.
+    advice: str = ""
     files: list[FileInfo] = field(default_factory=list)
     exit: KernelExit | None = None
 
@@ -107,19 +138,22 @@ class HostListener(Protocol):
 class KernelHost(Protocol):
     """Environments, sandboxes, kernels and session files, on this machine or on others."""
 
-    async def warm(self, plan: KernelPlan) -> None:
-        """Build the environment and fetch the assets."""
+    async def warm(self, plan: KernelPlan, *, serving: bool = False) -> None:
+        """Build the environment and fetch the assets. When `serving`, only as `auto_build` and `auto_provision` say."""
 
     def running(self, plan: KernelPlan, listener: HostListener) -> AbstractAsyncContextManager[None]:
-        """Warm up, then start sidecars and the template. Leaving the context ends every process."""
+        """After `warm`: start the sidecars and the template. Leaving the context ends every process."""
         ...
 
     def describe(self) -> dict[str, Any]:
-        """`isolation`, `python`, `start_method`, `cores`, and what each extension's `install` returned."""
+        """`isolation`, `python`, `start_method`, `cores`, `sidecars`, and under `extensions` what each reported."""
         ...
 
-    async def new_place(self, prefix: str) -> Place:
-        """A place for a new session, with an unguessable id that starts with `prefix`."""
+    async def remove_all_but(self, sandbox_ids: set[str], snapshot_ids: set[str]) -> None:
+        """Remove what a killed server left behind: the folders and snapshots with our prefix that no record names."""
+
+    async def new_place(self) -> Place:
+        """A place for a new session, with an unguessable id that starts with the plan's prefix."""
         ...
 
     async def start_kernel(self, place: Place, env: dict[str, str]) -> str:
@@ -145,12 +179,12 @@ class KernelHost(Protocol):
     async def stop_kernel(self, kernel_id: str) -> None:
         """Kill a kernel and wait for its end. Harmless for one that is gone."""
 
-    async def save(self, kernel_id: str, snapshot_id: str) -> dict[str, Any]:
-        """Write a snapshot atomically. Returns `size_bytes`, and `skipped` names with reasons."""
+    async def save(self, kernel_id: str, snapshot_id: str, max_bytes: int) -> SnapshotReport:
+        """Write a snapshot atomically. Raises `KernelError`."""
         ...
 
-    async def load(self, kernel_id: str, snapshot_id: str) -> dict[str, Any]:
-        """Load a snapshot into a kernel. Returns `skipped` names with reasons."""
+    async def load(self, kernel_id: str, snapshot_id: str) -> SnapshotReport:
+        """Load a snapshot into a kernel. Raises `KernelError`."""
         ...
 
     async def delete_snapshot(self, snapshot_id: str) -> None: ...

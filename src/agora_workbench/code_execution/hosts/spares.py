@@ -1,0 +1,80 @@
+"""Kernels that are started ahead of need, each in the sandbox of a session that does not exist yet."""
+
+import asyncio
+import logging
+from collections import deque
+from typing import Any
+
+from ...errors import WorkbenchError
+from ...tasks import Tasks
+from ..ids import new_id
+from .files import SessionFiles
+from .interface import Place
+from .local_kernels import LocalKernels
+
+logger = logging.getLogger(__name__)
+
+SPARES = 2
+
+
+class Spares:
+    def __init__(self, kernels: LocalKernels, files: SessionFiles, id_prefix: str) -> None:
+        self._kernels = kernels
+        self._files = files
+        self._id_prefix = id_prefix
+        self._waiting: deque[Place] = deque()
+        self._starts: dict[Place, asyncio.Future[str | None]] = {}
+        self._tasks = Tasks()
+        self._closed = False
+
+    async def start_first(self) -> dict[str, Any]:
+        """Start one spare and return its greeting. Unlike the others, it raises if it fails."""
+        place = self._new_place()
+        kernel_id, hello = await self._kernels.start(place)
+        self._starts[place] = asyncio.get_running_loop().create_future()
+        self._starts[place].set_result(kernel_id)
+        self._fill()
+        return hello
+
+    def sandbox_ids(self) -> set[str]:
+        return {place.sandbox_id for place in self._starts}
+
+    def reserve(self) -> Place:
+        if not self._waiting:
+            self._fill()
+        return self._waiting.popleft()
+
+    async def take(self, place: Place) -> str | None:
+        """The kernel that was started for a reserved place, if it is still alive."""
+        start = self._starts.pop(place, None)
+        if start is None:
+            return None
+        # After this session's first cell has been sent, so that the next spare does not delay it.
+        asyncio.get_running_loop().call_later(0.002, self._fill)
+        kernel_id = await asyncio.shield(start)
+        return kernel_id if kernel_id and kernel_id in self._kernels else None
+
+    async def close(self) -> None:
+        self._closed = True
+        await self._tasks.cancel()
+
+    async def remove_folders(self) -> None:
+        for place in self._waiting:
+            await asyncio.to_thread(self._files.remove, place, whole_sandbox=True)
+
+    def _fill(self) -> None:
+        while len(self._waiting) < SPARES and not self._closed:
+            place = self._new_place()
+            self._starts[place] = self._tasks.start(self._start(place))
+
+    def _new_place(self) -> Place:
+        session_id = new_id(self._id_prefix, "s")
+        self._waiting.append(Place(session_id, session_id))
+        return self._waiting[-1]
+
+    async def _start(self, place: Place) -> str | None:
+        try:
+            return (await self._kernels.start(place))[0]
+        except (WorkbenchError, OSError) as error:
+            logger.warning("A spare kernel did not start: %s", error)
+            return None
