@@ -1,0 +1,134 @@
+"""What the deployment files need to know about the user's server, found without running it or having its secrets."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ..errors import ConfigError
+from ..yaml_files import read_text_file
+
+SETTINGS_FILES = ("workbench.yaml", "workbench.yml")
+PROGRAMS = ("server.py", "main.py")
+MAX_VALUES = 100_000
+
+_VARIABLE = re.compile(r"(?<!\$)\$\{([A-Za-z_]\w*)(?::-([^}\n]*))?\}", re.ASCII)
+# `warm` needs these, so their variables must be there when the image is built.
+_BUILD_KEYS = ("name", "type", "dependencies", "dependency_file", "assets", "tools", "build_dir")
+_EXTRAS = {
+    "conda": r"""\btype["']?\s*[:=]\s*["']?conda\b""",
+    "ray": r"\bRayHostConfig\b|\bkernel_host\s*:(?!\s*[\"']?local)",
+    "semantic": r"""\btool_search_backend\s*[:=]\s*["']?hybrid\b|\bembedding_model\s*:\s*["']?local\b""",
+}
+
+
+@dataclass(frozen=True)
+class Project:
+    """A server's `file`, which is a settings file or a program. The default server has none."""
+
+    name: str = "python"
+    file: Path | None = None
+    extras: tuple[str, ...] = ("azure",)  # light, and the same image then suits every target
+    variables: tuple[str, ...] = ()
+    build_variables: tuple[str, ...] = ()
+    state_dir: str = ""
+    needs_git: bool = False
+    paths_outside: tuple[str, ...] = ()
+
+    @property
+    def is_program(self) -> bool:
+        return self.file is not None and self.file.suffix == ".py"
+
+    @property
+    def slug(self) -> str:
+        """The name as Docker, Kubernetes and Azure all accept it."""
+        slug = re.sub(r"[^a-z0-9]+", "-", self.name.lower()).strip("-")
+        return (slug if re.match(r"[a-z].", slug) else f"workbench-{slug}")[:24].rstrip("-")
+
+
+def find_project(server: Path | str | None = None) -> Project:
+    """The server in `server`, a file or a folder; else the one in the working folder; else the default one."""
+    place = Path(os.path.abspath(os.path.expanduser(server or ".")))
+    file = _server_file_in(place) if place.is_dir() else place
+    if file is None:
+        if server:
+            raise ConfigError(f"{place} has no workbench.yaml. Give --server the server's YAML file or program.")
+        return Project()
+    text = read_text_file(file)
+    settings = {} if file.suffix == ".py" else _parse(file, text)
+
+    others = [settings.get("catalog") or "catalog.yaml", settings.get("dependency_file")]
+    texts = [text, *(read_text_file(file.parent / name) for name in others if _is_file_in(file.parent, name))]
+    everything = re.sub(r"(?m)^\s*#.*", "", "\n".join(texts))
+    named = re.search(r"""ServerConfig\(\s*name\s*=\s*["']([\w.-]+)["']""", text)
+    return Project(
+        name=_with_defaults(settings.get("name")) or (named[1] if named else file.parent.name),
+        file=file,
+        extras=("azure", *(extra for extra, sign in _EXTRAS.items() if re.search(sign, everything))),
+        variables=_variables([value for key, value in settings.items() if key != "additional_commands"]),
+        build_variables=_variables([settings.get(key) for key in _BUILD_KEYS]),
+        state_dir=_with_defaults(settings.get("state_dir")),
+        needs_git="git+" in everything,
+        paths_outside=tuple(_paths_outside(settings, file.parent)),
+    )
+
+
+def _server_file_in(folder: Path) -> Path | None:
+    for name in SETTINGS_FILES:
+        if os.path.lexists(folder / name):
+            return folder / name
+    for name in PROGRAMS:
+        if (folder / name).is_file() and b"agora_workbench" in (folder / name).read_bytes():
+            return folder / name
+    return None
+
+
+def _parse(file: Path, text: str) -> dict[str, Any]:
+    # Braces would end a value inside [...] or {...}, so a variable's are hidden from the parser.
+    hidden = _VARIABLE.sub(lambda match: match[0].replace("{", "\uf8f0").replace("}", "\uf8f1"), text)
+    try:
+        settings = yaml.load(hidden, yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        raise ConfigError(f"{file}, line {mark.line + 1 if mark else 1}: this is not valid YAML.") from None
+    if not isinstance(settings, dict) or not settings.get("name"):
+        raise ConfigError(f"{file} does not describe a server: it needs a line such as `name: weather`.")
+    return settings
+
+
+def _strings(value: Any) -> Iterator[str]:
+    pending = [value]
+    for _ in range(MAX_VALUES):  # aliases can make a small file vast
+        if not pending:
+            return
+        value = pending.pop()
+        if isinstance(value, str):
+            yield value.replace("\uf8f0", "{").replace("\uf8f1", "}")
+        elif isinstance(value, dict | list):
+            pending += value.values() if isinstance(value, dict) else value
+
+
+def _variables(value: Any) -> tuple[str, ...]:
+    return tuple(sorted({name for text in _strings(value) for name, _ in _VARIABLE.findall(text)}))
+
+
+def _with_defaults(value: Any) -> str:
+    return _VARIABLE.sub(lambda match: match[2] or "", next(_strings(value))) if isinstance(value, str) else ""
+
+
+def _is_file_in(folder: Path, name: Any) -> bool:
+    return isinstance(name, str) and os.path.isfile(folder / name)
+
+
+def _paths_outside(settings: dict[str, Any], home: Path) -> Iterator[str]:
+    keys = ("tools", "skills", "catalog", "assets", "dependencies", "dependency_file")
+    sandbox = settings.get("sandbox")
+    readable = sandbox.get("readable_paths") if isinstance(sandbox, dict) else None
+    for text in sorted(set(_strings([readable, *(settings.get(key) for key in keys)]))):
+        climbs_out = os.path.normpath(text).split("/")[0] == ".."
+        if (climbs_out or text.startswith(("/", "~"))) and os.path.exists(home / os.path.expanduser(text)):
+            yield text
