@@ -60,7 +60,7 @@ def read_record(path: Path, version: int) -> dict[str, Any]:
     return record
 
 
-def write_record(path: Path, version: int, **fields: Any) -> None:
+def write_record(path: Path, version: int, /, **fields: Any) -> None:
     with replacing(path) as draft:
         draft.write_text(json.dumps({"format": version, **fields}), encoding="utf-8")
 

@@ -15,6 +15,11 @@ FORMAT = 1
 Progress = Callable[[int, int | None], None]
 
 
+def version_label(version: str | None, size: int | None) -> str | None:
+    """What identifies a file's content. The size tells apart two changes within one tick of a coarse clock."""
+    return f"{version} {size}" if version else None
+
+
 class PartialFile:
     """A folder with some bytes of `uri`, and a record of which version they are from. The caller locks it.
 
@@ -43,6 +48,10 @@ class PartialFile:
         """How many leading bytes are there."""
         size = self.path.stat().st_size if self.path.exists() else 0
         return size if self._solid_to is None else min(size, self._solid_to)
+
+    @property
+    def label(self) -> str | None:
+        return version_label(self.version, self.size)
 
     def restart(self, version: str | None, size: int | None) -> None:
         """Begin again at the first byte."""

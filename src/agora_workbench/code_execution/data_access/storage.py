@@ -36,6 +36,11 @@ _RETRIES: Any = {
     "max_retries": 3,
     "backoff": {"init_backoff": timedelta(seconds=1), "max_backoff": timedelta(seconds=15), "base": 2},
 }
+_CAUSES = {
+    "InvalidCertificate": " Its certificate is not trusted: for a private authority, set SSL_CERT_FILE.",
+    "ConnectionRefused": " The connection was refused: check the endpoint.",
+    "dns error": " Its host name was not found: check the account and the network.",
+}
 _CREDENTIAL_HINTS = {
     "azure": "Check the credential: the one passed in, AZURE_STORAGE_CONNECTION_STRING, or AZURE_CLIENT_ID.",
     "s3": "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or set AWS_SKIP_SIGNATURE=false for the machine's role.",
@@ -116,17 +121,19 @@ def _denied(location: StorageLocation) -> AccessDeniedError:
 
 def _summary(error: Exception) -> str:
     """The client's message without its debug dump, and without queries, which can hold signatures."""
-    text = re.sub(r"\?\S*", "", str(error).partition("\n\nDebug source")[0])
-    return " ".join(text.split())[:400]
+    message, _, dump = str(error).partition("\n\nDebug source")
+    cause = next((advice for sign, advice in _CAUSES.items() if sign in dump), "")
+    return " ".join(re.sub(r"\?\S*", "", message).split())[:400] + cause
 
 
 def _client_options(endpoint: str | None) -> Any:
     # A stall is a failure, but a large body may take as long as it needs.
     options = {"timeout": "7days", "read_timeout": "120s", "connect_timeout": "15s"}
     options |= {"allow_http": True} if endpoint and endpoint.startswith("http://") else {}
-    if bundle := _first_variable("AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE"):
-        return options | {"root_certificate": Path(bundle).read_bytes()}
-    return options
+    bundles = [Path(os.environ.get(name, "")) for name in ("AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE")]
+    # The client reads SSL_CERT_FILE itself; these two are where the clouds' own SDKs look.
+    trusted = b"\n".join(bundle.read_bytes() for bundle in dict.fromkeys(bundles) if bundle.is_file())
+    return options | {"root_certificate": trusted} if trusted else options
 
 
 def _first_variable(*names: str) -> str | None:

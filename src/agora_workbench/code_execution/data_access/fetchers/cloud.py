@@ -12,7 +12,7 @@ from ....errors import ConfigError
 from ..errors import BadLocationError, DataAccessError, TransientError
 from ..files import CHUNK_BYTES
 from ..locations import StorageLocation, parse_storage_uri, redact
-from ..partial import PartialFile
+from ..partial import PartialFile, version_label
 from ..storage import Stores, storage_errors
 from .base import ResumingFetcher
 
@@ -44,8 +44,9 @@ class CloudFetcher(ResumingFetcher):
         location = parse_storage_uri(uri)
         return location is not None and location.provider == self.provider
 
-    async def current_version(self, uri: str) -> str:
-        return _version((await self._find(uri))[2])
+    async def current_version(self, uri: str) -> str | None:
+        _, _, meta = await self._find(uri)
+        return version_label(_version(meta), meta["size"])
 
     async def _find(self, uri: str) -> tuple[StorageLocation, ObjectStore, ObjectMeta]:
         location = parse_storage_uri(uri)
@@ -60,7 +61,7 @@ class CloudFetcher(ResumingFetcher):
     async def _attempt(self, uri: str, partial: PartialFile) -> None:
         location, store, meta = await self._find(uri)
         size = meta["size"]
-        if partial.version != _version(meta):
+        if (partial.version, partial.size) != (_version(meta), size):
             partial.restart(_version(meta), size)
         first = partial.resume()
         step = self._range_bytes if size > self._single_get_bytes else max(size, 1)
@@ -116,7 +117,7 @@ async def _read(
 
 
 def _version(meta: ObjectMeta) -> str:
-    return f"{meta['e_tag'] or meta['last_modified'].isoformat()} {meta['size']}"
+    return meta["e_tag"] or meta["last_modified"].isoformat()
 
 
 class BlobFetcher(CloudFetcher):

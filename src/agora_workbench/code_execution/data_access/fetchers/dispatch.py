@@ -25,7 +25,7 @@ def choose_fetcher(fetchers: Iterable[AssetFetcher], uri: str) -> AssetFetcher:
         if fetcher.can_handle(uri):
             return fetcher
     raise BadLocationError(
-        f"No fetcher handles {redact(uri)}. Use https, az, abfss, s3, gs, file or a path, or pass one in fetchers=[...]."
+        f"No fetcher handles {redact(uri)}. Use https, az, abfss, s3, gs, file or a path, or add one to `fetchers`."
     )
 
 
@@ -34,11 +34,19 @@ def is_built_in(fetcher: object) -> bool:
     return all(getattr(type(fetcher), name, None) is vars(ResumingFetcher)[name] for name in ("fetch", "fetch_to_file"))
 
 
+def has_own_addresses(fetcher: object) -> bool:
+    """Whether an operator wrote its `can_handle`, and so chose which addresses it opens to agents."""
+    return _is_custom(fetcher, "can_handle")
+
+
+def _is_custom(fetcher: object, method_name: str) -> bool:
+    method = getattr(fetcher, method_name, None)
+    return method is not None and not getattr(method, "__module__", "").startswith(f"{__package__}.")
+
+
 async def version_of(fetcher: AssetFetcher, uri: str) -> str | None:
-    method = getattr(type(fetcher), "current_version", None)
     # A subclass that fetches in its own way may refuse what our check of the source would let through.
-    inherited = getattr(method, "__module__", "").startswith(f"{__package__}.")
-    if method is None or (inherited and not is_built_in(fetcher)):
+    if not is_built_in(fetcher) and not _is_custom(fetcher, "current_version"):
         return None
     try:
         return await fetcher.current_version(uri)

@@ -9,7 +9,7 @@ import httpx2
 from ..errors import AccessDeniedError, BadLocationError, DataAccessError, SourceNotFoundError, TransientError
 from ..http_client import new_client, retry_after
 from ..locations import file_name_of, redact, scheme_of
-from ..partial import PartialFile
+from ..partial import PartialFile, version_label
 from ..retries import with_retries
 from .base import ResumingFetcher
 
@@ -24,21 +24,23 @@ class HttpFetcher(ResumingFetcher):
         return scheme_of(uri) in ("http", "https")
 
     async def current_version(self, uri: str) -> str | None:
-        async def ask() -> str | None:
-            # Not HEAD: a signed URL is good for GET only, and HEAD does not prove the right to read.
-            async with _get(uri, {"Range": "bytes=0-0"}) as response:
-                validator = response.headers.get("etag") or response.headers.get("last-modified")
-                return f"{validator} {_whole_size(response)}" if validator else None
+        async def ask(method: str, headers: dict[str, str]) -> str | None:
+            async with _request(method, uri, headers) as response:
+                return version_label(_validator(response), _whole_size(response))
 
-        return await with_retries(ask, redact(uri))
+        try:
+            return await ask("HEAD", {})
+        except DataAccessError:  # Some servers refuse HEAD, and a signed URL is good for GET only.
+            return await with_retries(lambda: ask("GET", {"Range": "bytes=0-0"}), redact(uri))
 
     async def _attempt(self, uri: str, partial: PartialFile) -> None:
-        # Without a validator or a checksum, a changed file could be joined to the start of the old one.
-        start = partial.have if partial.size and (partial.version or partial.verified) else 0
+        # Without a strong validator or a checksum, a changed file could be joined to the start of the old one.
+        strong = None if partial.version is None or partial.version.startswith("W/") else partial.version
+        start = partial.have if partial.size and (strong or partial.verified) else 0
         headers = {"Range": f"bytes={start}-"} if start else {}
-        if start and partial.version:
-            headers["If-Range"] = partial.version
-        async with _get(uri, headers) as response:
+        if start and strong:
+            headers["If-Range"] = strong
+        async with _request("GET", uri, headers) as response:
             # A server may call a .gz file "encoded", but the name promises the packed bytes.
             packed = file_name_of(uri).endswith((".gz", ".tgz"))
             encoded = not packed and response.headers.get("content-encoding", "identity") != "identity"
@@ -56,12 +58,12 @@ class HttpFetcher(ResumingFetcher):
 
 
 @asynccontextmanager
-async def _get(uri: str, headers: dict[str, str]) -> AsyncIterator[httpx2.Response]:
+async def _request(method: str, uri: str, headers: dict[str, str]) -> AsyncIterator[httpx2.Response]:
     headers = {"Accept-Encoding": "identity", **headers}
     try:
         async with (
             await new_client(uri, _TIMEOUT) as client,
-            client.stream("GET", uri, headers=headers, follow_redirects=True) as response,
+            client.stream(method, uri, headers=headers, follow_redirects=True) as response,
         ):
             if response.status_code not in ((200, 206, 416) if "Range" in headers else (200,)):
                 raise _refusal(uri, response)
@@ -89,7 +91,7 @@ def _refusal(uri: str, response: httpx2.Response) -> DataAccessError:
 
 def _validator(response: httpx2.Response) -> str | None:
     etag = response.headers.get("etag")
-    return etag if etag and not etag.startswith("W/") else response.headers.get("last-modified")
+    return etag if etag and not etag.startswith("W/") else response.headers.get("last-modified", etag)
 
 
 def _whole_size(response: httpx2.Response) -> int | None:

@@ -12,7 +12,7 @@ import anyio.to_thread
 from ..errors import AccessDeniedError, BadLocationError, SourceNotFoundError, TransientError
 from ..files import CHUNK_BYTES
 from ..locations import local_path, scheme_of
-from ..partial import PartialFile
+from ..partial import PartialFile, version_label
 from .base import ResumingFetcher
 
 _COPY_STEP_BYTES = 64 * 2**20
@@ -36,9 +36,9 @@ class LocalFileFetcher(ResumingFetcher):
     def can_handle(self, uri: str) -> bool:
         return scheme_of(uri) in ("", "file")
 
-    async def current_version(self, uri: str) -> str:
+    async def current_version(self, uri: str) -> str | None:
         with self._open(uri) as file:
-            return _version(file)
+            return version_label(_version(file), os.fstat(file.fileno()).st_size)
 
     async def _attempt(self, uri: str, partial: PartialFile) -> None:
         with self._open(uri) as source:

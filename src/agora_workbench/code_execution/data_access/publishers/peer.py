@@ -93,9 +93,8 @@ class ServerPublisher(StreamingPublisher):
         reason = " ".join(str(reply[key]) for key in ("error", "hint") if reply.get(key)) or body.decode(
             errors="replace"
         )
-        raise DataAccessError(
-            f"The peer {self.server_name!r} refused {file.name!r} (HTTP {response.status_code}): {reason.strip()[:2000]}"
-        )
+        refusal = f"The peer {self.server_name!r} refused {file.name!r} (HTTP {response.status_code})"
+        raise DataAccessError(f"{refusal}: {reason.strip()[:2000]}")
 
     def check_address(self) -> None:
         """Raises `DataAccessError` unless the caller's token may be sent to the target."""

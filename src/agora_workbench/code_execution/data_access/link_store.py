@@ -1,0 +1,102 @@
+"""The records of download and upload links."""
+
+import os
+import secrets
+import sqlite3
+from dataclasses import astuple, dataclass
+from pathlib import Path
+from typing import Literal
+
+from .errors import DataAccessError
+
+FORMAT = 1
+MAX_LINKS_PER_SESSION = {"download": 10_000, "upload": 100}
+
+Kind = Literal["download", "upload"]
+
+_SCHEMA = f"""
+CREATE TABLE IF NOT EXISTS links (
+    token TEXT NOT NULL UNIQUE, kind TEXT NOT NULL, owner TEXT NOT NULL, session_id TEXT NOT NULL,
+    path TEXT NOT NULL, filename TEXT NOT NULL
+);
+CREATE INDEX IF NOT EXISTS links_by_session ON links (session_id, kind, path);
+PRAGMA user_version = {FORMAT};
+"""
+
+
+@dataclass(frozen=True)
+class Link:
+    """`path` is in the session's outputs, or for an upload in its working folder. `filename` is what users see."""
+
+    token: str
+    kind: Kind
+    owner: str
+    session_id: str
+    path: str
+    filename: str
+
+
+class LinkStore:
+    """A small SQLite database, made when the first link is."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        self._connection: sqlite3.Connection | None = None
+
+    def add(self, id_prefix: str, kind: Kind, owner: str, session_id: str, path: str, filename: str) -> Link:
+        """A new upload link, or a file's one download link. Past the session's limit, its oldest link ends."""
+        database = self._database()
+        if kind == "download":
+            query = "SELECT * FROM links WHERE session_id = ? AND kind = ? AND path = ? AND filename = ?"
+            if row := database.execute(query, (session_id, kind, path, filename)).fetchone():
+                return Link(*row)
+        link = Link(f"{id_prefix}-{kind[0]}{secrets.token_hex(20)}", kind, owner, session_id, path, filename)
+        with database:
+            number = database.execute("INSERT INTO links VALUES (?, ?, ?, ?, ?, ?)", astuple(link)).lastrowid
+            if kind == "upload" or (number or 0) % 100 == 0:
+                database.execute(
+                    "DELETE FROM links WHERE rowid IN "
+                    "(SELECT rowid FROM links WHERE session_id = ? AND kind = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
+                    (session_id, kind, MAX_LINKS_PER_SESSION[kind]),
+                )
+        return link
+
+    def find(self, kind: Kind, token: str) -> Link | None:
+        if not self._file.exists() or not token.isascii():
+            return None
+        row = self._database().execute("SELECT * FROM links WHERE token = ? AND kind = ?", (token, kind)).fetchone()
+        return Link(*row) if row else None
+
+    def remove(self, link: Link) -> None:
+        with self._database() as database:
+            database.execute("DELETE FROM links WHERE token = ?", (link.token,))
+
+    def remove_session(self, session_id: str) -> None:
+        if self._file.exists():
+            with self._database() as database:
+                database.execute("DELETE FROM links WHERE session_id = ?", (session_id,))
+
+    def check_format(self) -> None:
+        """Raises `DataAccessError` for a database from a newer release."""
+        if self._file.exists():
+            self._database()
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+
+    def _database(self) -> sqlite3.Connection:
+        if self._connection is None:
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+            os.close(os.open(self._file, os.O_CREAT | os.O_RDWR, 0o600))
+            connection = sqlite3.connect(self._file, check_same_thread=False)
+            (found,) = connection.execute("PRAGMA user_version").fetchone()
+            if found > FORMAT:
+                connection.close()
+                raise DataAccessError(
+                    f"{self._file} has format {found}, from a newer Agora Workbench. Upgrade, or delete it."
+                )
+            connection.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; {_SCHEMA}")
+            self._connection = connection
+        return self._connection

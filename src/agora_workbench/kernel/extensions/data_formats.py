@@ -1,0 +1,294 @@
+"""Saving a variable in the format that a file name suggests."""
+
+from __future__ import annotations
+
+import bz2
+import csv
+import dataclasses
+import datetime
+import decimal
+import enum
+import gzip
+import json
+import lzma
+import math
+import os
+import shutil
+import sys
+import uuid
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import cloudpickle
+
+_PACKERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_PICKLES = (".pkl", ".pickle", ".dill")
+_TEXT = (".csv", ".tsv", ".jsonl", ".ndjson", ".geojson", ".txt", ".md", ".html", ".svg")
+_ROWS_AT_ONCE = 10_000
+
+
+class UnsuitableError(TypeError):
+    """The value has no form in this format."""
+
+
+def save(value: Any, name: str, path: str) -> bool:
+    """Write `value` to `path`, which has `name`'s suffixes. True if it was pickled for want of a format."""
+    stem, suffix = os.path.splitext(name.lower())
+    if isinstance(value, (bytes, bytearray)) and suffix and suffix not in _PICKLES:
+        with open(path, "wb") as file:
+            file.write(value)
+    elif suffix in _PACKERS:
+        plain = path[: -len(suffix)]
+        try:
+            pickled = save(value, stem, plain)
+            with open(plain, "rb") as source, _PACKERS[suffix](path, "wb") as target:
+                shutil.copyfileobj(source, target)
+        finally:
+            if os.path.exists(plain):
+                os.unlink(plain)
+        return pickled
+    elif isinstance(value, str) and suffix and suffix not in _PICKLES and (suffix in _TEXT or suffix not in _WRITERS):
+        _write_text(value, path)
+    elif suffix in _WRITERS:
+        try:
+            _WRITERS[suffix](value, path)
+        except UnsuitableError as error:
+            raise TypeError(
+                f"a {type(value).__name__} cannot be saved as {suffix}: {error}. "
+                "Convert it, or use a name that ends in .json or .pkl"
+            ) from None
+    else:
+        with open(path, "wb") as file:
+            cloudpickle.dump(value, file, protocol=5)
+        return suffix not in _PICKLES
+    return False
+
+
+def _is_a(value: Any, module: str, *names: str) -> bool:
+    """`isinstance` that imports nothing."""
+    loaded = sys.modules.get(module)
+    return loaded is not None and isinstance(value, tuple(getattr(loaded, name) for name in names))
+
+
+def _write_text(text: str, path: str) -> None:
+    with open(path, "w", encoding="utf-8", newline="") as file:
+        file.write(text)
+
+
+def _flat_frame(value: Any) -> Any:
+    """A pandas frame or series as a frame whose index, if it says anything, is among its columns."""
+    frame = value.to_frame() if value.ndim == 1 else value
+    if frame.columns.nlevels > 1:
+        frame = frame.set_axis(["_".join(str(part) for part in name if part != "") for name in frame.columns], axis=1)
+    index = frame.index
+    row_numbers = index.nlevels == 1 and index.name is None and index.dtype.kind in "iu"
+    repeated = all(name in frame.columns for name in index.names)
+    return frame.reset_index(drop=row_numbers or repeated)
+
+
+def _rows(value: Any) -> tuple[list[Any] | None, list[Any]]:
+    """The header, if there is one, and the rows of a table made of plain Python values."""
+    if _is_a(value, "pyarrow", "Table"):
+        value = value.to_pydict()
+    elif _is_a(value, "polars", "DataFrame"):
+        value = value.to_dict(as_series=False)
+    elif _is_a(value, "numpy", "ndarray") and value.ndim in (1, 2):
+        if value.dtype.names:
+            return list(value.dtype.names), value.tolist()
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        columns = list(value.values())
+        if not any(_is_sequence(column) or isinstance(column, Mapping) for column in columns):
+            return list(value), [columns]
+        if not all(map(_is_sequence, columns)) or len(set(map(len, columns))) > 1:
+            raise UnsuitableError("its values are not columns of one length")
+        return list(value), list(zip(*columns))
+    if not _is_sequence(value):
+        raise UnsuitableError("it is not a table")
+    if value and all(isinstance(row, Mapping) for row in value):
+        header = list(dict.fromkeys(key for row in value for key in row))
+        return header, [[row.get(key) for key in header] for row in value]
+    return None, [row if _is_sequence(row) else [row] for row in value]
+
+
+def _is_sequence(value: Any) -> bool:
+    return (
+        isinstance(value, (list, tuple, range)) or _is_a(value, "numpy", "ndarray") or _is_a(value, "pandas", "Series")
+    )
+
+
+def _is_frame(value: Any) -> bool:
+    return _is_a(value, "pandas", "DataFrame", "Series")
+
+
+def _frame(value: Any) -> Any:
+    if _is_frame(value):
+        return value.to_frame() if value.ndim == 1 else value
+    header, rows = _rows(value)
+    import pandas
+
+    return pandas.DataFrame(rows, columns=header)
+
+
+def _delimited(separator: str) -> Callable[[Any, str], None]:
+    def write(value: Any, path: str) -> None:
+        if _is_frame(value):
+            _flat_frame(value).to_csv(path, sep=separator, index=False)
+            return
+        header, rows = _rows(value)
+        with open(path, "w", encoding="utf-8", newline="") as file:
+            csv.writer(file, delimiter=separator, lineterminator="\n").writerows([header, *rows] if header else rows)
+
+    return write
+
+
+def _parquet(value: Any, path: str) -> None:
+    if _is_a(value, "polars", "DataFrame"):
+        value.write_parquet(path)
+    elif _is_a(value, "pyarrow", "Table"):
+        import pyarrow.parquet
+
+        pyarrow.parquet.write_table(value, path)
+    else:
+        frame = _frame(value)
+        (frame if frame.columns.nlevels > 1 else frame.rename(columns=str)).to_parquet(path)
+
+
+def _plain(value: Any) -> Any:
+    """`value` as JSON data. Missing and infinite numbers, which JSON lacks, become null."""
+    if value is None or isinstance(value, (bool, str, int)):
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, Mapping):
+        return {_plain_key(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple, set, frozenset, range)):
+        return [_plain(item) for item in value]
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    if isinstance(value, (datetime.date, datetime.time)):
+        return value.isoformat()
+    if isinstance(value, (datetime.timedelta, decimal.Decimal, uuid.UUID, os.PathLike)):
+        return str(value)
+    if isinstance(value, enum.Enum):
+        return _plain(value.value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    return _plain(_from_library(value))
+
+
+def _plain_key(key: Any) -> Any:
+    plain = _plain(key)
+    return str(key) if isinstance(plain, (list, dict)) else plain
+
+
+def _from_library(value: Any) -> Any:
+    if _is_a(value, "pandas", "DataFrame"):
+        frame = _flat_frame(value)
+        if not frame.columns.is_unique:
+            raise UnsuitableError("two of its columns have one name")
+        return frame.to_dict("records")
+    if _is_a(value, "pandas", "Series"):
+        if type(value.index).__name__ == "RangeIndex":
+            return value.tolist()
+        return value.to_dict() if value.index.is_unique else value.to_frame()
+    if _is_a(value, "pandas", "Period", "Interval"):
+        return str(value)
+    if _is_a(value, "numpy", "ndarray", "generic") or _is_a(value, "pandas", "Index"):
+        plain = value.astype(str).tolist() if value.dtype.kind in "mM" else value.tolist()
+        return float(plain) if type(plain) is type(value) else plain
+    for module, kind, method in (("pyarrow", "Table", "to_pylist"), ("polars", "DataFrame", "to_dicts")):
+        if _is_a(value, module, kind):
+            return getattr(value, method)()
+    if hasattr(value, "model_dump"):
+        return value.model_dump()
+    if hasattr(value, "__geo_interface__"):
+        return value.__geo_interface__
+    raise UnsuitableError(f"JSON has no form for a {type(value).__name__}")
+
+
+def _json(value: Any, path: str) -> None:
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        try:
+            json.loads(value)
+        except ValueError:
+            pass
+        else:
+            return _write_text(value, path)
+    _write_text(json.dumps(_plain(value), ensure_ascii=False), path)
+
+
+def _json_lines(value: Any, path: str) -> None:
+    if _is_frame(value):
+        frame = _flat_frame(value)
+        batches = (_plain(frame.iloc[start : start + _ROWS_AT_ONCE]) for start in range(0, len(frame), _ROWS_AT_ONCE))
+    else:
+        plain = _plain(value)
+        batches = iter([plain if isinstance(plain, list) else [plain]])
+    with open(path, "w", encoding="utf-8") as file:
+        for batch in batches:
+            file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in batch)
+
+
+def _geojson(value: Any, path: str) -> None:
+    if not isinstance(value, Mapping) and not hasattr(value, "__geo_interface__"):
+        raise UnsuitableError("it has no geometry")
+    if getattr(value, "crs", None) is not None and hasattr(value, "to_crs"):
+        value = value.to_crs(4326)  # The only system that GeoJSON allows.
+    _json(getattr(value, "__geo_interface__", value), path)
+
+
+def _array(value: Any, path: str) -> None:
+    import numpy
+
+    with open(path, "wb") as file:
+        numpy.save(file, numpy.asarray(value), allow_pickle=False)
+
+
+def _picture(value: Any, path: str) -> None:
+    figure = getattr(value, "figure", value)
+    if hasattr(figure, "savefig"):
+        figure.savefig(path, bbox_inches="tight")
+    elif _is_a(value, "PIL.Image", "Image"):
+        value.save(path)
+    else:
+        raise UnsuitableError("it is not a figure or an image")
+
+
+def _page(value: Any, path: str) -> None:
+    html = next((getattr(value, name)() for name in ("to_html", "_repr_html_") if hasattr(value, name)), None)
+    _write_text('<meta charset="utf-8">\n' + (html or _frame(value).to_html()), path)
+
+
+def _text(value: Any, path: str) -> None:
+    if _is_frame(value):
+        _write_text(value.to_string(), path)
+    else:
+        # The text of a long array leaves out its middle.
+        _write_text(str(value.tolist() if _is_a(value, "numpy", "ndarray") else value), path)
+
+
+def _netcdf(value: Any, path: str) -> None:
+    method = getattr(value, "to_netcdf", None) or getattr(value, "export_to_netcdf", None)
+    if method is None:
+        raise UnsuitableError("it has no to_netcdf method")
+    method(path)
+
+
+_WRITERS: dict[str, Callable[[Any, str], None]] = {
+    ".csv": _delimited(","),
+    ".tsv": _delimited("\t"),
+    ".parquet": _parquet,
+    ".feather": lambda value, path: _flat_frame(_frame(value)).rename(columns=str).to_feather(path),
+    ".xlsx": lambda value, path: _flat_frame(_frame(value)).to_excel(path, index=False),
+    ".json": _json,
+    ".jsonl": _json_lines,
+    ".ndjson": _json_lines,
+    ".geojson": _geojson,
+    ".npy": _array,
+    ".nc": _netcdf,
+    ".html": _page,
+    ".txt": _text,
+    ".md": _text,
+    **dict.fromkeys((".png", ".jpg", ".jpeg", ".svg", ".pdf"), _picture),
+}
