@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import sqlite3
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
@@ -55,6 +55,10 @@ class ActivityPage:
             action_route(PREFIX, self.actions, self._history, self._viewer),
             ("/metrics", self._serve_metrics, ["GET"], False),
         ]
+
+    def when_published(self, observe: Callable[[Event], None]) -> None:
+        """Let `observe` add to each event in the context of the call that made it. It must take microseconds."""
+        self.publisher._on_publish.append(observe)
 
     def before_storing(self, complete: Sink) -> None:
         """Let `complete` add to each batch of events, off the path of any reply."""

@@ -98,8 +98,11 @@ class HistoryView:
         return sorted((dict(zip(names, row, strict=True)) for row in cursor), key=lambda row: -row["last_id"])
 
     def servers(self) -> list[str]:
+        if self._owner is not None:
+            query = "SELECT DISTINCT server FROM sessions WHERE owner = :owner ORDER BY server LIMIT 200"
+            return [name for (name,) in self._run(query)]
         # Hopping along the index finds the few names without reading every event.
-        hop = f"SELECT min(server) FROM events INDEXED BY events_by_server WHERE {self._visible} AND server >"
+        hop = "SELECT min(server) FROM events WHERE server >"
         query = (
             f"WITH RECURSIVE names(name) AS (SELECT '' UNION ALL SELECT ({hop} name) FROM names WHERE name NOT NULL "
             "LIMIT 200) SELECT name FROM names WHERE name != ''"

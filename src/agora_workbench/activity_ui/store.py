@@ -43,8 +43,9 @@ class _SessionNews:
     last_id: int = 0
 
     def add(self, event: Event) -> None:
-        if self.title is None and "code" in event and event.get("description"):
-            self.title = storable(str(event["description"])[:200])
+        title = event.get("description") if "code" in event else event.get("session_name")
+        if title and self.title is None:
+            self.title = storable(str(title)[:200])
         if event["type"] == "session_changed":
             self.status = storable(str(event.get("status"))[:40])
         self.runs += event["type"] in RUN_ENDS
@@ -101,7 +102,8 @@ class EventStore:
     def end_unfinished(self, reason: str) -> None:
         """Give an end to the runs and batches that were going on when their server vanished."""
         with self.reading() as db:
-            rows = db.execute("SELECT json FROM events JOIN bodies USING (id) WHERE running ORDER BY id").fetchall()
+            query = "SELECT json FROM events INDEXED BY running_events JOIN bodies USING (id) WHERE running"
+            rows = db.execute(f"{query} ORDER BY id").fetchall()
         latest = {event["entry"]: event for event in (json.loads(body) for (body,) in rows)}
         ending = {"success": False, "error": reason, "error_type": "interrupted"}
         self.append(

@@ -1,6 +1,6 @@
 // The owner's actions: stopping work, downloading, and looking at variables.
 
-import { act } from "./api.js";
+import { act, BASE } from "./api.js";
 import { byId, fill, h, toast } from "./dom.js";
 import { count, text } from "./format.js";
 import { icon } from "./icons.js";
@@ -28,8 +28,8 @@ export function stopButton({ owner, session_id, job_id, batch_id }) {
 
 export function download(button, action, sessionId, name) {
   return pressing(button, async () => {
-    const { url } = await act(action, sessionId, name);
-    h("a", { href: url, download: true }).click();
+    const { path } = await act(action, sessionId, name);
+    h("a", { href: new URL(`..${path}`, BASE), download: true }).click();
   });
 }
 
@@ -39,14 +39,13 @@ export async function showVariables(sessionId) {
   say("Asking the kernel…");
   byId("variables-dialog").showModal();
   try {
-    const { namespace, status } = await act("variables", sessionId);
+    const { namespace, status, note } = await act("variables", sessionId);
     const variables = Object.entries(namespace ?? {});
-    if (!variables.length) {
-      return say(status === "busy" ? "The kernel is running code. Look again when it is done." : "No variables yet.");
-    }
+    const busy = status === "busy" && "Code is running, so these are the names that the last run left.";
+    const remarks = [`${count(variables.length, "variable")}.`, busy, note].filter(Boolean).join(" ");
     const row = ([name, value]) =>
       h("div.variable", null, h("dt", null, h("code", null, name), h("span", null, text(value?.type))), h("dd", null, text(value?.repr)));
-    fill(list, h("p.aside", null, count(variables.length, "variable")), h("dl", null, variables.map(row)));
+    fill(list, h("p.aside", null, remarks), h("dl", null, variables.map(row)));
   } catch (error) {
     say(error.message);
   }

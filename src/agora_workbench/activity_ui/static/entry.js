@@ -18,6 +18,8 @@ const OUTCOMES = {
   kernel_died: "Kernel died",
   out_of_memory: "Out of memory",
   interrupted: "Interrupted",
+  shutdown: "Interrupted",
+  session_closed: "Session closed",
 };
 const MARKS = { done: "check", failed: "close", stopped: "stop" };
 
@@ -48,7 +50,10 @@ export class Entry {
     const facts = Object.assign({}, ...events, end, { timestamp: events[0].timestamp });
     facts.description = events.findLast((event) => event.description)?.description;
     this.element ??= h("article.entry", { id: `event-${this.id}`, tabindex: -1 }, this.#part("mark"), this.#part("body"));
-    if (end || RUN_PROGRESS.includes(facts.type)) this.#drawRun(facts, end);
+    // A batch's own entry has the code, so an input with nothing to show needs only a line.
+    const isSilent = end?.success && !["stdout", "stderr", "displays", "saved_files", "tool_calls"].some((key) => end[key]?.length);
+    if (facts.batch_id && isSilent && this.#events.size === 1) this.#drawNote({ ...facts, type: "batch_input" });
+    else if (end || RUN_PROGRESS.includes(facts.type)) this.#drawRun(facts, end);
     else if (this.#events.has("batch_progress")) this.#drawBatch(facts);
     else this.#drawNote(facts);
     return this.element;

@@ -5,6 +5,8 @@ import { count, list, shortId, text } from "./format.js";
 import { fileChip } from "./outputs.js";
 
 const ITEMS_SHOWN = 8;
+// Our servers' own descriptions of these events only say again what the sentence does.
+const RESTATEMENT = /^(Searched|Loaded|Planned|Send|Received|Called) /;
 
 const strong = (value) => h("b", null, text(value));
 const quoted = (value) => strong(`“${text(value)}”`);
@@ -69,6 +71,7 @@ const NOTES = {
       event.source_server ? [" from ", strong(event.source_server)] : "",
     ],
   }),
+  batch_input: () => ({ symbol: "check", sentence: "Batch input done" }),
   batch_cancelled: (event) => ({
     symbol: "stop",
     sentence: [event.success === false ? "Could not stop the batch " : "Stopped the batch ", strong(shortId(event.batch_id))],
@@ -88,5 +91,6 @@ export function describeNote(event) {
   const note = Object.hasOwn(NOTES, event.type)
     ? NOTES[event.type](event)
     : { symbol: "dot", sentence: strong(event.type.replaceAll("_", " ")) };
-  return { ...note, sentence: [note.sentence, event.description ? ` · ${text(event.description)}` : ""] };
+  const adds = event.description && !RESTATEMENT.test(text(event.description));
+  return { ...note, sentence: [note.sentence, adds ? ` · ${text(event.description)}` : ""] };
 }
