@@ -35,6 +35,7 @@ class CatalogFeature(Feature):
         self._problem: ConfigError | None = None
         self._own: Catalog | None = None
         self._indexing: BackgroundIndex | None = None
+        self._offered: set[ToolInfo] = set()
         program = getattr(sys.modules.get("__main__"), "__file__", None)
         self._private = [Path(program)] if program else []
         try:
@@ -72,8 +73,7 @@ class CatalogFeature(Feature):
 
     def plan(self, plan: KernelPlan) -> None:
         if hand_wired := hand_wired_catalog(self.core.mcp):
-            if self._config is None or hand_wired.config.file != self._config.file:
-                self._offer_to_tool_search(hand_wired.config)
+            self._offer_to_tool_search(hand_wired.config)
         elif self._problem:
             raise self._problem
         if hand_wired or self._config:
@@ -141,7 +141,8 @@ class CatalogFeature(Feature):
             )
             for library in config.libraries
         ]
-        if entries:
+        if entries := [entry for entry in entries if entry not in self._offered]:
+            self._offered.update(entries)
             self.core.feature(DiscoveryFeature).add_searchable(entries)
 
     async def _share_files(self, catalog: Catalog, plan: KernelPlan) -> None:
@@ -149,8 +150,9 @@ class CatalogFeature(Feature):
 
         catalog.shares_paths = self.core.config.kernel_host == "local"
         readable, hidden = await anyio.to_thread.run_sync(sandbox_paths, catalog, self.core.state_dir, self._private)
+        granted = {*plan.readable, *self.core.config.sandbox.readable_paths}
         plan.readable += readable
-        plan.hidden += hidden
+        plan.hidden += [path for path in hidden if path not in granted]
 
     def _answer_kernels(self) -> None:
         async def search_data(

@@ -45,12 +45,15 @@ def profile_delimited(file: File, form: str) -> Profile:
     if not quoted:
         notes.append("A quotation mark is never closed, so quotation marks were read as ordinary text.")
     if not head.whole:
-        notes.append(f"The row count is an estimate, and types come from the first {len(layout.rows)} rows.")
+        notes.append(
+            f"The row count is an estimate, and types and encoding come from the first {len(layout.rows)} rows."
+        )
 
     options = _file_options(head, delimiter, quoted) | _layout_options(layout, grid)
     options |= _value_options(layout, cells, columns, style)
     load = f"import pandas as pd; df = {call('pd.read_csv', options)}"
-    if not isinstance(options.get("skiprows"), list) and any(grid[number] for number in layout.gaps):
+    has_empty_rows = any(grid[number] and not "".join(grid[number]).strip() for number in layout.gaps)
+    if has_empty_rows and not (head.whole and isinstance(options.get("skiprows"), list)):
         load += ".dropna(how='all').reset_index(drop=True)"
     if padded := _padded_text(layout.names, cells, columns):
         load += f"; df[{padded!r}] = df[{padded!r}].apply(lambda column: column.str.strip())"
@@ -169,16 +172,17 @@ def _value_options(layout: Layout, cells: list[Any], columns: list[Column], styl
         options["decimal"] = style.decimal
     if style.thousands:
         options["thousands"] = style.thousands
-    as_text, verbatim, missing, dates, words = [], [], {}, {}, defaultdict(set)
+    as_text, missing, dates, words = [], {}, {}, defaultdict(set)
+    # When "NA" is a value somewhere, pandas' own list of missing values is turned off, and each column names its own.
+    keeps_na = any("NA" in raw and "NA" not in column.missing for column, raw in zip(columns, cells, strict=True))
     for name, column, raw in zip(layout.names, columns, cells, strict=True):
         if column.date_format:
             dates[name] = column.date_format
-        if column.type == "string" and column.protect and "NA" in raw and "NA" not in column.missing:
-            verbatim.append(name)
         # With a thousands separator, pandas would read 01.02.2024 as a number.
-        elif column.protect or (column.date_format and style.thousands):
+        if column.protect or (column.date_format and style.thousands):
             as_text.append(name)
-        if column.missing and (marks := {cell for cell in set(raw) if cell.strip() in column.missing} - PANDAS_MISSING):
+        marks = {cell for cell in set(raw) if cell.strip() in column.missing} if column.missing else set()
+        if marks := marks | {""} if keeps_na else marks - PANDAS_MISSING:
             missing[name] = sorted(marks)
         if column.type == "boolean":
             for cell in set(raw) - {"True", "TRUE", "true", "False", "FALSE", "false"}:
@@ -186,8 +190,8 @@ def _value_options(layout: Layout, cells: list[Any], columns: list[Column], styl
                     words["true_values" if value else "false_values"].add(cell)
     if as_text:
         options["dtype"] = dict.fromkeys(as_text, "str")
-    if verbatim:
-        options["converters"] = dict.fromkeys(verbatim, _Source("lambda cell: cell or None"))
+    if keeps_na:
+        options["keep_default_na"] = False
     if missing:
         options["na_values"] = missing
     if dates:
@@ -204,10 +208,3 @@ def _padded_text(names: list[str], cells: list[Any], columns: list[Column]) -> l
         for name, raw, column in zip(names, cells, columns, strict=True)
         if column.type == "string" and any(cell != cell.strip() for cell in set(raw))
     ]
-
-
-class _Source(str):
-    """Code among the options, which is written without quotes."""
-
-    def __repr__(self) -> str:
-        return str(self)

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from .model import FILE, MAX_COLUMNS, SAMPLE_ROWS, Profile, ProfileError
+from .model import FILE, MAX_COLUMNS, SAMPLE_ROWS, Profile, ProfileError, named
 from .reading import File, Head, read_head
-from .values import python_type
+from .values import is_decimal_text, python_type
 
 _SPACE = re.compile(r"\s*")
 _SEPARATOR = re.compile(r"[\s,:]*")
@@ -23,14 +23,16 @@ def profile_json(file: File, form: str) -> Profile:
         raise ProfileError("it is nested too deeply") from None
     except ValueError as error:
         raise ProfileError(f"it is not valid JSON ({error})") from None
-    opened = f"open({FILE}, encoding={head.encoding!r})"
+    text = f"pathlib.Path({FILE}).read_text({head.encoding!r})"
     if head.gzip:
-        opened = f"gzip.open({FILE}, 'rt', encoding={head.encoding!r})"
+        text = f"gzip.decompress(pathlib.Path({FILE}).read_bytes()).decode({head.encoding!r})"
     if len(documents) > 1 or (form == "jsonl" and isinstance(documents[0], dict) and "\n" not in head.text.strip()):
-        profile = _records(documents, f"[json.loads(line) for line in {opened} if line.strip()]", "jsonl")
+        profile = _records(
+            documents, f"[json.loads(line) for line in {text}.split({chr(10)!r}) if line.strip()]", "jsonl"
+        )
     else:
-        profile = _document(documents[0], f"json.load({opened})")
-    profile.load = f"import {'gzip, ' * head.gzip}json, pandas as pd; {profile.load}"
+        profile = _document(documents[0], f"json.loads({text})")
+    profile.load = f"import {'gzip, ' * head.gzip}json, pathlib, pandas as pd; {profile.load}"
     profile.notes = [*head.notes, *profile.notes]
     if not head.whole:
         profile.notes.append(f"The row count is an estimate, and columns come from the first {profile.row_count} rows.")
@@ -191,10 +193,15 @@ def _table(rows: list[dict[str, Any]], load: str, form: str) -> Profile:
         for name, value in row.items():
             cells.setdefault(name, []).append(value)
     names = list(cells)[:MAX_COLUMNS]
+    columns = [(name, python_type(values)) for name, values in cells.items()]
+    notes = []
+    if as_text := [name for name, kind in columns if kind == "string" and is_decimal_text(cells[name])]:
+        notes.append(f"The column(s) {named(as_text)} hold numbers that are stored as text.")
     return Profile(
         format=form,
-        columns=[(name, python_type(values)) for name, values in cells.items()],
+        columns=columns,
         row_count=len(rows),
         samples=[[row.get(name) for name in names] for row in rows[:SAMPLE_ROWS]],
         load=load,
+        notes=notes,
     )

@@ -23,7 +23,7 @@ class Layout:
     start: int
     has_header: bool
     rows: list[int]
-    # Empty rows and repeated headers among `rows`, and whether anything follows the table.
+    # Empty rows, units and repeated headers among `rows`, and whether anything follows the table.
     gaps: list[int]
     has_footer: bool
     # The cells that hold the table, out of `width` in all, and the names of those.
@@ -46,6 +46,8 @@ def find_layout(grid: Sequence[Row], *, whole: bool) -> Layout:
     first = grid[start]
     has_header = _is_header(first, [grid[number] for number in filled[1:_PROBE_ROWS]])
     rows = [number for number in filled[1:] if grid[number] != first or len(first) == 1] if has_header else filled
+    has_units = has_header and _is_units_row([grid[number] for number in rows[:_PROBE_ROWS]])
+    rows = rows[has_units:]
     footer = _footer_rows(grid, rows, first) if whole else 0
     has_footer = footer > 0
     rows = rows[: len(rows) - footer]
@@ -65,6 +67,8 @@ def find_layout(grid: Sequence[Row], *, whole: bool) -> Layout:
     notes = []
     if not has_header:
         notes.append("The first row looks like data, so the columns were numbered. It may be a header.")
+    if has_units:
+        notes.append("The row below the header looks like units or a second header, and was left out.")
     if has_footer:
         notes.append(f"The last {footer} row(s) look like footnotes, and were left out.")
     if rows and len(rows) > 2 and _TOTAL.fullmatch(next(cell.strip() for cell in grid[rows[-1]] if cell.strip())):
@@ -109,16 +113,30 @@ def _is_header(first: Row, body: list[Row]) -> bool:
     typed = [cell.strip() for cell in first if looks_typed(cell)]
     if not typed:
         return True
-    for at, cell in enumerate(first):
-        below = [row[at] for row in body if at < len(row) and row[at].strip() not in MISSING]
-        if below and cell.strip() not in MISSING and not looks_typed(cell) and all(map(looks_typed, below)):
-            return True  # a word above numbers
+    if _words_above_numbers(first, body):
+        return True
     # Years, dates or a count along the top, as in a wide table.
     if len(typed) > 1 and all(cell.isascii() and cell.isdigit() and len(cell) < 5 for cell in typed):
         numbers = [int(cell) for cell in typed]
         years = all(1000 < a < b < 2200 for a, b in pairwise(numbers))
         return years or (len(numbers) > 2 and numbers == list(range(len(numbers))))
     return len(typed) > 2 and typed == sorted(set(typed)) and all(re.match(r"\d{4}-\d\d", cell) for cell in typed)
+
+
+def _is_units_row(body: list[Row]) -> bool:
+    if len(body) < 3 or any(map(looks_typed, body[0])):
+        return False
+    # One word among numbers could be a dirty cell, unless the row has nothing else.
+    return _words_above_numbers(body[0], body[1:]) >= (1 if _filled_cells(body[0]) == 1 < len(body[0]) else 2)
+
+
+def _words_above_numbers(top: Row, body: list[Row]) -> int:
+    count = 0
+    for at, cell in enumerate(top):
+        if cell.strip() not in MISSING and not looks_typed(cell):
+            below = [row[at] for row in body if at < len(row) and row[at].strip() not in MISSING]
+            count += bool(below) and all(map(looks_typed, below))
+    return count
 
 
 def _footer_rows(grid: Sequence[Row], rows: list[int], header: Row) -> int:

@@ -32,8 +32,10 @@ def profile_parquet(file: File, form: str, *, samples: bool) -> Profile:
     try:
         reader = read_parquet(io.BufferedReader(stream, 2**14), batch_size=SAMPLE_ROWS)
         schema = reader.schema
-        # pandas stores its row labels as columns, and makes them row labels again.
+        # pandas stores row labels as the last columns. The load line puts those with names first, and hides the rest.
+        labels = _named_labels(schema.metadata.get(b"pandas", b""))
         fields = [(at, field) for at, field in enumerate(schema) if not field.name.startswith("__index_level_")]
+        fields.sort(key=lambda item: item[1].name not in labels)
     except Exception as error:
         raise stream.failure or ProfileError(f"it is not valid Parquet ({error})") from None
     if samples and row_count:
@@ -45,18 +47,18 @@ def profile_parquet(file: File, form: str, *, samples: bool) -> Profile:
                 raise stream.failure from None
             notes.append("No sample rows: the first pages are too large or cannot be read.")
     load = f"import pandas as pd; df = {call('pd.read_parquet', {})}"
-    if _has_named_index(schema.metadata.get(b"pandas", b"")):
+    if labels:
         load += ".reset_index()"
     columns = [(field.name, _type_name(field.type)) for _, field in fields]
     return Profile(form, columns, row_count, load, samples=rows, notes=notes)
 
 
-def _has_named_index(pandas_metadata: bytes) -> bool:
+def _named_labels(pandas_metadata: bytes) -> list[str]:
     try:
         index = json.loads(pandas_metadata)["index_columns"]
-        return any(isinstance(name, str) and not name.startswith("__index_level_") for name in index)
+        return [name for name in index if isinstance(name, str) and not name.startswith("__index_level_")]
     except (ValueError, KeyError, TypeError):
-        return False
+        return []
 
 
 def _values(column: Any) -> list[Any]:

@@ -23,7 +23,7 @@ _TRUE, _FALSE = {"true", "wahr", "vrai"}, {"false", "falsch", "faux"}
 _INTEGER = re.compile(r"[+-]?[0-9]+")
 _CODE = re.compile(r"0[0-9]+|[0-9]{20,}")
 _TYPED = re.compile(r"[+-]?[.,]?\d[\d.,'’\s]*([eE][+-]?\d+)?%?|\d{1,4}[-/.]\d{1,2}([-/.]\d{1,4})?([T ]\d.*)?")
-_DECORATED = re.compile(r"\(?[+−-]?[$€£¥]?\s?[−-]?\d[\d.,'’\s]*(?:%|[$€£¥]|-)?\)?")
+_DECORATED = re.compile(r"\(?[+−-]?[$€£¥]?\s?[−-]?\d[\d.,'’\s]*(?:%|[$€£¥]|-|(?<= )[°µa-zA-Z/²³]{1,5})?\)?")
 _DATE_START = re.compile(r"\d{1,4}[-/. ]\w{1,9}[-/. ]\d{1,4}|[A-Za-z]{3,9} \d{1,2},? \d{4}")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z| ?[+-]\d\d(:?\d\d)?)?)?")
 _DAY_FORMATS = (
@@ -71,7 +71,7 @@ class Column:
     parse: Callable[[str], Any] = str
     missing: set[str] = field(default_factory=set)
     date_format: str | None = None
-    # Text that a reader would wrongly take for numbers or for missing values, such as a postcode.
+    # Text that a reader would wrongly take for numbers, such as a postcode.
     protect: bool = False
     doubt: str | None = None
 
@@ -120,10 +120,9 @@ def infer_column(values: set[str], style: NumberStyle) -> Column:
         column.missing = values - usable
         return column
     column = column or Column("string")
-    if "NA" in values and all(len(text) == 2 and text.isupper() for text in present):
-        column.protect = True  # Namibia, or North America
-    else:
-        column.missing = values - present
+    column.missing = values - present
+    if all(len(text) == 2 and text.isupper() for text in present):
+        column.missing.discard("NA")  # Namibia, or North America
     return column
 
 
@@ -139,12 +138,20 @@ def _typed_column(values: set[str], style: NumberStyle) -> Column | None:
     if dates := date_column(values):
         return dates
     if all(map(_DECORATED.fullmatch, values)):
-        doubt = "hold numbers with signs, units or mixed separators, and were left as text"
+        doubt = "hold numbers with units, unusual signs or mixed separators, and were left as text"
         return Column("string", protect=True, doubt=doubt)
     numbers = sum(1 for _ in filter(_number_pattern(style.decimal, style.thousands).fullmatch, values))
-    if numbers >= 0.8 * len(values):
+    if numbers >= 0.6 * len(values):
         return Column("string", doubt="hold mostly numbers but also other text, and were left as text")
     return None
+
+
+def is_decimal_text(values: Collection[Any]) -> bool:
+    """Whether Python values are text that spells numbers, and not codes such as 08001."""
+    present = {value for value in values if isinstance(value, str)} - MISSING
+    return (
+        bool(present) and any(style.fits(present) for style in _STYLES[:2]) and not any(map(_CODE.fullmatch, present))
+    )
 
 
 def iso_date_type(values: Collection[str]) -> str | None:

@@ -10,7 +10,7 @@ from typing import Any
 from .layout import find_layout
 from .model import SAMPLE_ROWS, Profile, ProfileError, call, named
 from .reading import HEAD_BYTES, File, RangeReader
-from .values import MISSING, PANDAS_MISSING, looks_typed, python_type
+from .values import MISSING, PANDAS_MISSING, date_column, looks_typed, python_type
 
 _MAX_SHEETS = 20
 _MAX_CELLS = 300_000
@@ -105,7 +105,7 @@ def _profile_sheet(title: str, rows: list[tuple[Any, ...]], *, whole: bool) -> P
     width = max(map(len, rows))
     grid = [["" if cell is None else str(cell) for cell in row] + [""] * (width - len(row)) for row in rows]
     layout = find_layout(grid, whole=whole)
-    columns, missing, as_text = [], {}, []
+    columns, missing, as_text, mixed = [], {}, [], []
     for name, at in zip(layout.names, layout.positions, strict=True):
         cells = [rows[number][at] if at < len(rows[number]) else None for number in layout.rows]
         words = {cell for cell in cells if isinstance(cell, str)}
@@ -115,7 +115,10 @@ def _profile_sheet(title: str, rows: list[tuple[Any, ...]], *, whole: bool) -> P
         cells = [None if cell in blanks else cell for cell in cells]
         if all(cell is None or (isinstance(cell, datetime) and cell.time() == time()) for cell in cells):
             cells = [cell and cell.date() for cell in cells]  # Excel has no dates without a time
-        if python_type(cells) == "string" and all(map(looks_typed, words - blanks)):
+        kind, words = python_type(cells), words - blanks
+        if kind == "mixed":
+            mixed.append(name)
+        elif words and (all(map(looks_typed, words)) or date_column(words)):
             as_text.append(name)
         columns.append(cells)
 
@@ -136,6 +139,8 @@ def _profile_sheet(title: str, rows: list[tuple[Any, ...]], *, whole: bool) -> P
     if as_text:
         options["dtype"] = dict.fromkeys(as_text, "str")
         notes.append(f"The column(s) {named(as_text)} hold numbers or dates that are stored as text.")
+    if mixed:
+        notes.append(f"The column(s) {named(mixed)} hold cells of several types, such as numbers and text.")
     return Profile(
         format="xlsx",
         columns=[(name, python_type(cells)) for name, cells in zip(layout.names, columns, strict=True)],
