@@ -12,10 +12,17 @@ from pathlib import Path
 from typing import Any
 
 from .docstrings import Documented, parse_docstring
-from .tool_schema import Expression, ReturnSpec, StateTransition, ToolDefinition, ToolParameter, TypeName
+from .tool_schema import (
+    MAX_DEFAULT_CHARACTERS,
+    Expression,
+    ReturnSpec,
+    StateTransition,
+    ToolDefinition,
+    ToolParameter,
+    TypeName,
+)
 
 MAX_SOURCE_BYTES = 4 * 1024 * 1024
-_MAX_DEFAULT_CHARACTERS = 80
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -35,7 +42,8 @@ class SourceModule:
     exported: list[str] | None = None
     # The top-level modules that are imported anywhere in the file.
     imports: set[str] = field(default_factory=set)
-    has_relative_imports: bool = False
+    # The most leading dots of any import.
+    relative_depth: int = 0
     # Why the file cannot be parsed, and the functions that it seems to hold.
     problem: str = ""
     lost_functions: list[str] = field(default_factory=list)
@@ -62,7 +70,7 @@ def read_module(name: str, path: Path) -> SourceModule:
         if isinstance(node, ast.Import):
             module.imports.update(alias.name.partition(".")[0] for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            module.has_relative_imports |= node.level > 0
+            module.relative_depth = max(module.relative_depth, node.level)
             module.imports.update([node.module.partition(".")[0]] if node.module and not node.level else [])
     return module
 
@@ -154,7 +162,9 @@ def _signature(name: str, function: Function) -> str:
         if default is None:
             return text
         value = ast.unparse(default)
-        return text + (" = " if argument.annotation else "=") + (value[_MAX_DEFAULT_CHARACTERS:] and "..." or value)
+        return (
+            text + (" = " if argument.annotation else "=") + (value if len(value) <= MAX_DEFAULT_CHARACTERS else "...")
+        )
 
     arguments = function.args
     positional = [*arguments.posonlyargs, *arguments.args]

@@ -1,27 +1,27 @@
 """The search, skill and planning MCP tools, for code servers and connectors alike."""
 
-from __future__ import annotations
-
+import itertools
 import json
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
+from fastmcp import FastMCP
+from fastmcp.tools import ToolResult
+from mcp_types import TextContent, ToolAnnotations
 from pydantic import Field
 
-from .skills import Skill
+from .skills import Skill, skill_files, skill_folder
 from .state_graph import StateGraph
-
-if TYPE_CHECKING:
-    from fastmcp import FastMCP
 
 # Takes an activity event's type, and its fields by keyword.
 Emit = Callable[..., None]
 Search = Callable[[str, int, str], Awaitable[dict[str, Any]]]
 
-_READ_ONLY = {"readOnlyHint": True, "openWorldHint": False}
+_READ_ONLY = ToolAnnotations(read_only_hint=True, open_world_hint=False)
 # A reply carries its text twice and must stay under 1 MiB.
 _MAX_REPLY_BYTES = 450_000
 _MAX_EVENT_CHARACTERS = 500
+_MAX_LISTED_FILES = 50
 
 
 def register_search_tool(mcp: FastMCP, name: str, search: Search, emit: Emit) -> None:
@@ -68,24 +68,33 @@ def register_plan_tool(mcp: FastMCP, name: str, graph: Callable[[], StateGraph],
     mcp.tool(plan_workflow, name=f"plan_{name}_workflow", description=description, annotations=_READ_ONLY)
 
 
-def register_skill_tool(
-    mcp: FastMCP, name: str, skills: Sequence[Skill], text_of: Callable[[Skill], str], emit: Emit
-) -> None:
+def register_skill_tool(mcp: FastMCP, name: str, skills: Sequence[Skill], emit: Emit) -> None:
     by_name = {skill.name: skill for skill in skills}
 
-    async def load_skill(skill_name: str) -> str:
+    async def load_skill(skill_name: str) -> ToolResult:
         skill = by_name.get(skill_name)
         fields = _brief(description=f"Loaded the skill {skill_name}", skill_name=skill_name)
         emit("skill_loaded", **fields, success=skill is not None)
         if skill is None:
             error = f"No skill is named '{fields['skill_name']}'."
-            return _text({"error": error, "available_skills": sorted(by_name)}, f"{error} Use search_{name}_tools.")
-        return text_of(skill)
+            texts = [_text({"error": error, "available_skills": sorted(by_name)}, f"{error} Search for one.")]
+        elif len(json.dumps(skill.content, ensure_ascii=False).encode(errors="replace")) > _MAX_REPLY_BYTES:
+            texts = [json.dumps({"error": "This skill is too large to send. Its author should split it into files."})]
+        else:
+            # The note is a block of its own, so that the first is exactly the skill's file.
+            texts = [skill.content or skill.description, *_note_on_files(skill)]
+        return ToolResult([TextContent(type="text", text=text) for text in texts], {"result": texts[0]})
 
     listing = "".join(f"\n- {skill.name}: {' '.join(skill.description.split())}" for skill in by_name.values())
     description = "Load a skill: instructions to read before a task that it covers."
     description += listing if len(listing) <= 1500 else f" Find one with search_{name}_tools."
     mcp.tool(load_skill, name=f"load_{name}_skill", description=description, annotations=_READ_ONLY)
+
+
+def _note_on_files(skill: Skill) -> list[str]:
+    names = list(itertools.islice(skill_files(skill), _MAX_LISTED_FILES + 1))
+    listing = ", ".join(names[:_MAX_LISTED_FILES]) + (", and more" if len(names) > _MAX_LISTED_FILES else "")
+    return [f"Code can read this skill's other files in {skill_folder(skill)}: {listing}"] if names else []
 
 
 def _brief(**texts: str) -> dict[str, str]:

@@ -79,6 +79,15 @@ def skill_folder(skill: Skill) -> Path | None:
     return path.parent if path.name.lower() == "skill.md" and path.is_file() else None
 
 
+def skill_files(skill: Skill) -> Iterator[str]:
+    """A skill's other files, relative to its folder."""
+    root = skill_folder(skill)
+    for folder, subfolders, names in os.walk(root) if root else ():
+        subfolders[:] = sorted(name for name in subfolders if name[0] != "." and name not in _SKIPPED_FOLDERS)
+        found = (os.path.relpath(os.path.join(folder, name), root) for name in sorted(names) if name[0] != ".")
+        yield from (name for name in found if name.lower() != "skill.md" and name.isprintable())
+
+
 def _markdown_files(root: Path) -> Iterator[tuple[Path, bool]]:
     """Each Markdown file, and whether it is among the other files of some `SKILL.md`."""
     visited: set[str] = set()
@@ -153,6 +162,8 @@ def _front_matter(content: str) -> dict[str, Any]:
     if len(match[1]) > _MAX_FRONT_MATTER_CHARACTERS:
         raise _UnusableSkillError(f"its front matter is longer than {_MAX_FRONT_MATTER_CHARACTERS} characters")
     text = textwrap.dedent(re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(2), match[1]))
+    # Prose that starts on the next line and holds a colon would be read as a mapping.
+    text = re.sub(r"(?m)^description:[ \t]*\n +(?![- ])", "description: ", text)
     try:
         try:
             fields = _load_yaml(text)

@@ -1,7 +1,6 @@
 """The domain tools of one server."""
 
 import difflib
-import itertools
 
 from ..errors import ConfigError
 from .tool_schema import ToolDefinition
@@ -16,7 +15,7 @@ class ToolRegistry:
     def __init__(self, package: str | None = None) -> None:
         self.package = package
         self.tools: list[ToolDefinition] = []
-        self._ids = itertools.count()
+        self._next_id = 0
 
     def register_tool(self, tool: ToolDefinition) -> None:
         """Add a tool, and set its `id` and `module`. Raises `ValueError` if nothing says which module holds it."""
@@ -26,7 +25,7 @@ class ToolRegistry:
                 f"Tool '{tool.name}' has no module. Set module= on its ToolDefinition, or package= on the ToolRegistry."
             )
         tool.module = module
-        tool.id = next(self._ids)
+        tool.id, self._next_id = self._next_id, self._next_id + 1
         self.tools.append(tool)
 
     def get_tool_by_name(self, name: str) -> ToolDefinition:

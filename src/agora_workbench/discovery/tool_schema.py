@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, PlainSerializer, PlainValidator, PrivateAttr
 
-_MAX_DEFAULT_CHARACTERS = 80
+MAX_DEFAULT_CHARACTERS = 80
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -102,7 +102,7 @@ def type_text(kind: Any) -> str:
 
 def default_text(value: Any) -> str:
     text = repr(value)
-    return text if len(text) <= _MAX_DEFAULT_CHARACTERS else "..."
+    return text if len(text) <= MAX_DEFAULT_CHARACTERS else "..."
 
 
 def _json_default(value: Any) -> Any:

@@ -49,7 +49,7 @@ class ToolSearchBackend(ABC):
     """Ranks tools and skills for `search_{name}_tools`.
 
     A server calls `index`, then `initialize` if the backend has one, then `search`, and at the end `close` if it has
-    one. All run on a thread of their own, under a time limit, so they may block. All but `search` may be plain or async.
+    one. All run on a thread of their own, under a time limit, so they may block. Each may be plain or async.
     """
 
     def index(  # noqa: B027 (a backend that is filled elsewhere has nothing to do here)
@@ -81,9 +81,10 @@ def tool_info(entry: Mapping[str, Any], server_name: str) -> ToolInfo:
         affordances=tuple(entry.get("affordances") or ()),
         state_requires=tuple(sorted(transition.get("requires") or ())),
         state_produces=tuple(sorted(transition.get("produces") or ())),
-        signature=entry.get("signature") or f"{entry['name']}({', '.join(shown)})",
+        signature=entry.get("signature", f"{entry['name']}({', '.join(shown)})") or "",
         parameters=tuple((p["name"], p.get("description") or "") for p in [*required, *optional]),
         returns=tuple((r["name"], r.get("description") or "") for r in entry.get("return_spec") or ()),
+        to_access=entry.get("to_access") or "",
     )
 
 

@@ -157,11 +157,12 @@ def _add_tools(source: ToolSource, modules: _Modules, name: str) -> None:
 
 def _read_file(source: ToolSource, path: Path) -> None:
     name, module = _module_name(path), read_module("", path)
-    package = _outermost_package(path.parent)
+    top = path.parents[min(max(module.relative_depth, 1), len(path.parents)) - 1]
+    package = _outermost_package(top)
     if path.stem == "__init__":
         _read_folder(source, path.parent)
-    elif module.has_relative_imports or (package and package.name in module.imports):
-        _read_in_package(source, package or path.parent, path.with_suffix(""))
+    elif module.relative_depth or (package and package.name in module.imports):
+        _read_in_package(source, package or top, path.with_suffix(""))
     else:
         source.modules[name] = path
         _add_neighbours(source, module, path.parent)
@@ -172,14 +173,10 @@ def _read_file(source: ToolSource, path: Path) -> None:
 def _read_folder(source: ToolSource, folder: Path) -> None:
     if package := _outermost_package(folder):
         _read_in_package(source, package, folder)
-    elif any(read_module("", file).has_relative_imports for file in folder.glob("*.py")):
+    elif any(read_module("", file).relative_depth for file in folder.glob("*.py")):
         _read_in_package(source, folder, folder)
     else:
-        found = {child.stem: locate_module(folder, child.stem) for child in sorted(folder.iterdir()) if child.stem}
-        source.modules = {name: location for name, location in found.items() if location and name.isidentifier()}
-        source.modules |= {_module_name(file): file for file in folder.glob("[!.]*.py") if "." in file.stem}
-        source.modules |= {name: folder / name for name in _public_children(folder) if name not in source.modules}
-        source.modules |= {file.stem: file for file in folder.glob("[!.]*.py") if "." not in file.stem}
+        source.modules = {_module_name(child): child for child in sorted(folder.iterdir()) if _holds_code(child)}
         source.readable.append(folder)
         modules = _Modules(source.modules)
         for name in sorted(source.modules):
@@ -206,13 +203,15 @@ def _add_neighbours(source: ToolSource, module: SourceModule, folder: Path) -> N
 
 
 def _public_children(folder: Path) -> list[str]:
-    def holds_code(child: Path) -> bool:
-        if not child.is_dir():
-            return child.suffix == ".py" and "." not in child.stem
-        is_environment = (child / "pyvenv.cfg").exists() or (child / "conda-meta").exists()
-        return "." not in child.name and not (child.is_symlink() or is_environment) and any(child.rglob("*.py"))
+    importable = (child for child in folder.iterdir() if "." not in child.stem)
+    return sorted({child.stem for child in importable if not _NOT_TOOLS.fullmatch(child.stem) and _holds_code(child)})
 
-    return sorted({c.stem for c in folder.iterdir() if not _NOT_TOOLS.fullmatch(c.stem) and holds_code(c)})
+
+def _holds_code(path: Path) -> bool:
+    if not path.is_dir():
+        return path.suffix == ".py" and not path.name.startswith(".")
+    is_environment = (path / "pyvenv.cfg").exists() or (path / "conda-meta").exists()
+    return "." not in path.name and not (path.is_symlink() or is_environment) and any(path.rglob("*.py"))
 
 
 def _module_name(file: Path) -> str:

@@ -66,7 +66,7 @@ class KeywordIndex:
         return scores
 
     def _term_scores(self, term: str) -> dict[int, float]:
-        """Each document's score for the term itself or for its best near spelling, such as a typo or an abbreviation."""
+        """Each document's score for the term, or for its best near spelling: a typo or an abbreviation."""
         weights = {term: 1.0} if term in self._postings else {}
         trigrams = _trigrams(term)
         for other, shared in Counter(each for t in trigrams for each in self._with_trigram.get(t, ())).items():

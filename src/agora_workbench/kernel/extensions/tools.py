@@ -30,9 +30,8 @@ def traced(
 
 
 def install(runtime: Runtime, settings: dict[str, Any]) -> dict[str, Any]:
-    """Provide every tool. Reports those that could not be imported, and those that hide one of our helpers."""
+    """Provide every tool. Reports why some could not be imported."""
     modules = ToolModules(careful=settings.get("careful", False))
-    helpers = {*runtime.provided, "list_tools"}
     listing: dict[str, str] = {}
     failed: dict[str, str] = {}
 
@@ -42,7 +41,8 @@ def install(runtime: Runtime, settings: dict[str, Any]) -> dict[str, Any]:
 
     runtime.provide("list_tools", list_tools)
     for source in settings["sources"]:
-        renamed = modules.add(source["modules"], {tool["module"].partition(".")[0] for tool in source["tools"]})
+        with_tools = {tool["module"].partition(".")[0] for tool in source["tools"]}
+        renamed = modules.add(source["modules"], with_tools, prefer_installed=source.get("prefer_installed", False))
         for tool in source["tools"]:
             name, (top, dot, rest) = tool["name"], tool["module"].partition(".")
             module = renamed.get(top, top) + dot + rest
@@ -58,7 +58,7 @@ def install(runtime: Runtime, settings: dict[str, Any]) -> dict[str, Any]:
                 function, defaults = _as_declared(name, function, tool["declared"])
             runtime.provide(name, traced(runtime, name, function, defaults))
     modules.extend_path()
-    return {"failed": failed, "hidden_helpers": sorted(helpers & listing.keys())}
+    return {"failed": failed}
 
 
 def _retrying(modules: ToolModules, module: str, name: str, summary: str) -> Callable[..., Any]:
