@@ -101,7 +101,7 @@ class _Document:
             if root is not None:
                 self._check_shape(root, 0, set())
         except yaml.MarkedYAMLError as error:
-            raise self._syntax_error(error) from None
+            raise self._syntax_error(error, text) from None
         except yaml.reader.ReaderError as error:
             line = text.count("\n", 0, error.position) + 1
             raise ConfigError(f"{self._path}, line {line}: remove the control character.") from None
@@ -109,12 +109,16 @@ class _Document:
             raise ConfigError(f"{self._path} is nested more than {MAX_DEPTH} levels deep.") from None
         return root
 
-    def _syntax_error(self, error: yaml.MarkedYAMLError) -> ConfigError:
+    def _syntax_error(self, error: yaml.MarkedYAMLError, text: str) -> ConfigError:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = error.problem or "invalid syntax"
         if error.context and error.context_mark and error.context_mark.line + 1 != line:
             problem += f" ({error.context} that starts on line {error.context_mark.line + 1})"
-        if r"'\t'" in problem:
+        if pasted := re.search(r"(?m)(^ *|^ *-|^[ \w-]+:)\xa0", text):
+            line, problem = text.count("\n", 0, pasted.start()) + 1, "found a no-break space. Use a plain one"
+        elif text.split("\n")[line - 1].startswith("```"):
+            problem = "remove the Markdown fence (```)"
+        elif r"'\t'" in problem:
             problem = "found a tab. Use spaces"
         elif "mapping values are not allowed" in problem:
             problem += ". Check the indentation, and quote any value that contains ': '"

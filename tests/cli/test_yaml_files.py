@@ -79,6 +79,8 @@ def test_anchors_and_merges_work(load):
         ("name: my server", "line 1: name: 'my server' cannot be part of a tool name"),
         ("name: a\ndescription: ${AGORA_UNSET}", "line 2: the environment variable AGORA_UNSET is not set"),
         ("name: a\nsandbox:\n\tnetwork: host", "line 3: .*found a tab"),
+        ("name:\xa0a\ntools: []", "line 1: .*no-break space"),
+        ("```yaml\nname: a\n```", "line 1: .*Markdown fence"),
         ("name: a\ndescription: use: this", "line 2: .*quote any value"),
         ("name: a\ntools: [x\npreload: []", "line 3: .*starts on line 2"),
         ("name: a\n---\nname: b", "line 2: this is not valid YAML"),
