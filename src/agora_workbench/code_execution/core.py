@@ -109,7 +109,7 @@ class Core:
             await stack.enter_async_context(self.host.running(plan, self.sessions))
             await stack.enter_async_context(self.sessions.running())
             description = self.host.describe()
-            logger.info("Isolation: %s", description["isolation"].get("summary") or description["isolation"]["level"])
+            logger.info("%s", description["isolation"]["summary"])
             for feature in self.features:
                 await feature.kernels_ready(description)
             yield

@@ -25,6 +25,8 @@ from .features.catalog import CatalogFeature
 from .features.data import DataFeature
 from .features.discovery import DiscoveryFeature
 from .features.mcp_servers import McpServersFeature
+from .features.notebook import NotebookFeature
+from .features.packages import PackagesFeature
 from .mcp_tools import batches, execute, sessions
 from .sessions import SessionManager
 
@@ -93,6 +95,8 @@ class CodeExecutionServer(BaseMCPServer):
         core.features.append(McpServersFeature(core))
         core.features.append(CatalogFeature(core))
         core.features.append(DataFeature(core, publishers=publishers, fetchers=fetchers))
+        core.features.append(PackagesFeature(core))
+        core.features.append(NotebookFeature(core))
         core.features.append(ActivityFeature(core))
         self.__execute_tool.description = execute.describe(core)
         self.__running = AsyncExitStack()

@@ -62,6 +62,7 @@ def execute(runtime: Runtime, args: dict[str, Any]) -> dict[str, Any]:
 
 def _run(runtime: Runtime, args: dict[str, Any], report: dict[str, Any]) -> None:
     code, prelude, number = args["code"], args.get("prelude"), args["number"]
+    runtime.restore_helpers()
     runtime.namespace.update(args.get("variables") or {})
     for hook in runtime.before_cell:
         hook({**args.get("extras", {}), "input_names": list(args.get("variables") or ())})

@@ -12,7 +12,7 @@ from typing import Any
 MAX_FRAME_BYTES = 16 * 2**20
 MAX_DESCRIPTORS = 64
 
-_encode = json.JSONEncoder(separators=(",", ":")).encode
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _decode = json.JSONDecoder().decode
 
 
@@ -21,7 +21,8 @@ class FrameError(ValueError):
 
 
 def pack(message: dict[str, Any]) -> bytes:
-    body = _encode(message).encode("ascii")
+    # A lone surrogate is not text, and nothing further on could carry it.
+    body = _encode(message).encode("utf-8", "replace")
     if len(body) > MAX_FRAME_BYTES:
         raise FrameError(f"a message of {len(body):,} bytes is over the limit of {MAX_FRAME_BYTES:,}")
     return len(body).to_bytes(4, "big") + body

@@ -67,10 +67,21 @@ class Runtime:
         self.handle("save", lambda _: snapshot.save(self, self._request["fds"][0]))
         self.handle("load", lambda _: snapshot.load(self, self._request["fds"][0]))
         self.provide("agora_output", self.agora_output)
+        self.provide("get_ipython", self.shell.get_ipython)
+        # IPython's own `exit` would end the kernel.
+        self.provide("exit", sys.exit)
+        self.provide("quit", sys.exit)
 
     def provide(self, name: str, value: Any) -> None:
         """Put a helper in the namespace. It is neither listed nor saved with the user's variables."""
         self.provided[name] = self.namespace[name] = self.shell.user_ns_hidden[name] = value
+
+    def restore_helpers(self) -> None:
+        """Bring back the helpers that `%reset` or `del` took away."""
+        for name, value in self.provided.items():
+            if name not in self.namespace:
+                self.namespace[name] = self.shell.user_ns_hidden[name] = value
+        self.namespace.setdefault("__name__", "__main__")
 
     def handle(self, op: str, handler: Handler) -> None:
         """Answer the server's requests for `op` with JSON data. The handler can be interrupted."""

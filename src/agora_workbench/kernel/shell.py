@@ -50,9 +50,9 @@ class Shell(InteractiveShell):
 
     showindentationerror = showsyntaxerror
 
-    def system(self, cmd: str) -> None:  # pyright: ignore[reportIncompatibleMethodOverride]
+    def system(self, cmd: str, expand: bool = True) -> None:  # pyright: ignore[reportIncompatibleMethodOverride]
         """Run `!cmd` without a pty, which a sandbox lacks, and without swallowing an interrupt."""
-        command = self.var_expand(cmd, depth=1)
+        command = self.var_expand(cmd, depth=1) if expand else cmd
         self.user_ns["_exit_code"] = subprocess.call(command, shell=True, executable=shutil.which("bash"))
 
     def enable_gui(self, gui: Any = None) -> None:
@@ -75,9 +75,6 @@ def make_shell() -> Shell:
     os.makedirs(home, exist_ok=True)
     shell = Shell.instance(config=config, ipython_dir=home, display_pub_class=Publisher)
     shell.set_hook("show_in_pager", _print_page)
-    # IPython's own `exit` would end the kernel.
-    shell.user_ns.update(exit=sys.exit, quit=sys.exit)
-    shell.user_ns_hidden.update(exit=sys.exit, quit=sys.exit)
     sys.excepthook = sys.__excepthook__
     return shell
 

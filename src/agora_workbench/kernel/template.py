@@ -46,9 +46,10 @@ class Template:
             # An import may never return. Afterwards the end of the socket is enough, and lets us clean up.
             die_with(lifeline)
         request = self._channel.next_request()
-        self._channel.send({"re": request["id"], "result": self._prepare(request["args"])})
+        result = self._prepare(request["args"])
         fcntl.fcntl(lifeline, fcntl.F_SETFL, 0)
         os.close(lifeline)
+        self._channel.send({"re": request["id"], "result": result})
         try:
             self._serve()
         finally:
@@ -94,7 +95,7 @@ class Template:
     def _obey(self, notice: dict[str, Any]) -> None:
         op, args = notice["op"], notice["args"]
         if op == "start":
-            self._sandboxes[args["entry"]] = args["spec"]
+            self._sandboxes[args["entry"]] = confinement.remains(args["spec"])
             try:
                 self._kernels.add(self._fork(args, notice["fds"]) if self._runtime else _spawn(args, notice["fds"]))
             except OSError as error:

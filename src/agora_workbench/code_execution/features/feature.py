@@ -39,6 +39,10 @@ class Feature:
         """A sentence or two for the execute tool's description."""
         return ""
 
+    def notebook_setup(self) -> str:
+        """Code that gives an exported notebook what this feature gives a kernel."""
+        return ""
+
     def health(self) -> dict[str, Any]:
         """Keys for `/health`, which needs no token."""
         return {}

@@ -76,7 +76,8 @@ class SessionFiles:
 
     def stat(self, place: Place, area: Area, name: str) -> FileInfo:
         with open(self.open_for_reading(place, area, name), "rb", buffering=0) as file:
-            return file_info("/".join(_split(name)), os.fstat(file.fileno()).st_size)
+            status = os.fstat(file.fileno())
+        return file_info("/".join(_split(name)), status.st_size, status.st_mtime_ns)
 
     @contextlib.contextmanager
     def creating(self, place: Place, area: Area, name: str, adopt: Adopt | None) -> Iterator[int]:
@@ -155,18 +156,15 @@ class SessionFiles:
             with contextlib.suppress(OSError), _closing(_descend(anchor, parts[:-1])) as parent:
                 os.rmdir(parts[-1], dir_fd=parent)
         else:
-            for area in ("outputs", "packages"):
-                anchor, parts = self._locate(place, area)
-                # The anchor itself stays: the session's branches have it mounted.
-                with contextlib.suppress(OSError), _closing(_descend(anchor, [])) as parent:
-                    for name in parts or os.listdir(parent):
-                        _remove_tree(parent, name)
+            anchor, parts = self._locate(place, "outputs")
+            # The anchor itself stays: the session's branches have it mounted.
+            with contextlib.suppress(OSError), _closing(_descend(anchor, [])) as parent:
+                for name in parts or os.listdir(parent):
+                    _remove_tree(parent, name)
 
     def _locate(self, place: Place, area: Area) -> tuple[str, list[str]]:
         """A folder that no kernel can replace, and the names below it that lead to the area."""
         root = f"{self.sandboxes_dir}/{place.sandbox_id}"
-        if area == "packages":
-            return f"{root}/packages", [place.session_id]
         if area != "outputs":
             return f"{root}/{area}", []
         below = place.subfolder.split("/") if place.subfolder else []
@@ -191,9 +189,10 @@ class SessionFiles:
             raise SessionFileError(f"Cannot use {name!r}: {error.strerror or error}.") from error
 
 
-def file_info(name: str, size: int) -> FileInfo:
+def file_info(name: str, size: int, modified_ns: int = 0) -> FileInfo:
     known = _MIME_TYPES.get(os.path.splitext(name)[1].lower())
-    return FileInfo(name, size, known or mimetypes.guess_type(f"/{name}")[0] or "application/octet-stream")
+    mime_type = known or mimetypes.guess_type(f"/{name}")[0] or "application/octet-stream"
+    return FileInfo(name, size, mime_type, modified_ns)
 
 
 def _split(name: str) -> list[str]:

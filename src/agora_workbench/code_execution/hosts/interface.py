@@ -10,8 +10,8 @@ from ...errors import WorkbenchError
 from ..code_execution_models import ServerConfig
 from .report import CellReport, SnapshotReport
 
-# A kernel can write to the first three. It can only read the others, which the server fills.
-Area = Literal["work", "outputs", "tmp", "inputs", "packages"]
+# A kernel can write to the first three. It can only read `inputs`, which the server fills.
+Area = Literal["work", "outputs", "tmp", "inputs"]
 
 
 class KernelError(WorkbenchError):
@@ -58,7 +58,7 @@ class KernelPlan:
 
 @dataclass(frozen=True)
 class Place:
-    """Whose folders. A session and its branches share a sandbox id; each has its own outputs and packages."""
+    """Whose folders. A session and its branches share a sandbox id; each has its own outputs."""
 
     sandbox_id: str
     session_id: str
@@ -71,6 +71,8 @@ class FileInfo:
     name: str
     size_bytes: int
     mime_type: str
+    # Only from `stat_file`.
+    modified_ns: int = 0
 
 
 @dataclass
@@ -188,6 +190,12 @@ class KernelHost(Protocol):
         ...
 
     async def delete_snapshot(self, snapshot_id: str) -> None: ...
+
+    async def install_packages(
+        self, place: Place, requirements: list[str], layers: list[str]
+    ) -> tuple[str | None, list[str]]:
+        """Install wheels that the environment and `layers` lack into a new layer. Returns its path and their pins."""
+        ...
 
     async def memory_pressure(self) -> bool:
         """Whether memory is short enough that checkpoints should go."""

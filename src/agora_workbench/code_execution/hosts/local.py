@@ -18,6 +18,7 @@ from .files import SessionFiles, file_info
 from .interface import Area, Cell, FileInfo, HostListener, KernelError, KernelPlan, Outcome, Place, SessionFileError
 from .local_kernels import LocalKernels
 from .memory import available_share
+from .packages import install_layer
 from .report import SnapshotReport
 from .sandbox import Isolation
 from .sandboxes import OpenSandboxes
@@ -35,6 +36,7 @@ class LocalKernelHost:
     """Implements `KernelHost`, whose methods are documented there."""
 
     environment: Environment
+    _plan: KernelPlan
     _files: SessionFiles
     _snapshots: SnapshotStore
     _sidecars: SidecarManager
@@ -46,7 +48,6 @@ class LocalKernelHost:
 
     def __init__(self) -> None:
         self._reports: dict[str, Any] = {}
-        self._id_prefix = ""
 
     async def warm(self, plan: KernelPlan, *, serving: bool = False) -> None:
         config = plan.config
@@ -57,7 +58,7 @@ class LocalKernelHost:
     @contextlib.asynccontextmanager
     async def running(self, plan: KernelPlan, listener: HostListener) -> AsyncIterator[None]:
         config, environment = plan.config, self.environment
-        self._id_prefix = plan.id_prefix
+        self._plan = plan
         self._files = SessionFiles(plan.state_dir / "sandboxes", plan.outputs_dir)
         self._snapshots = SnapshotStore(plan.snapshots_dir or plan.state_dir / "snapshots")
         async with contextlib.AsyncExitStack() as stack:
@@ -113,10 +114,10 @@ class LocalKernelHost:
 
     async def remove_all_but(self, sandbox_ids: set[str], snapshot_ids: set[str]) -> None:
         in_use = sandbox_ids | self._spares.sandbox_ids()
-        for folder in self._files.sandboxes_dir.glob(f"{self._id_prefix}-*"):
+        for folder in self._files.sandboxes_dir.glob(f"{self._plan.id_prefix}-*"):
             if folder.name not in in_use:
                 await asyncio.to_thread(self._files.remove, Place(folder.name, folder.name), whole_sandbox=True)
-        self._snapshots.remove_all_but(self._id_prefix, snapshot_ids)
+        self._snapshots.remove_all_but(self._plan.id_prefix, snapshot_ids)
 
     async def new_place(self) -> Place:
         return self._spares.reserve()
@@ -159,6 +160,14 @@ class LocalKernelHost:
 
     async def delete_snapshot(self, snapshot_id: str) -> None:
         await self._snapshots.delete(snapshot_id)
+
+    async def install_packages(
+        self, place: Place, requirements: list[str], layers: list[str]
+    ) -> tuple[str | None, list[str]]:
+        async with self._sandboxes.holding(place.sandbox_id) as sandbox:
+            folder = self._files.folders(place.sandbox_id).packages
+            config = self._plan.config
+            return await install_layer(config, self.environment, folder, requirements, layers, sandbox.disk_left())
 
     async def memory_pressure(self) -> bool:
         return available_share() < _LOW_MEMORY

@@ -17,13 +17,13 @@ class Display(BaseModel):
 
 
 class CellReport(BaseModel):
-    value: str = Field("", max_length=2**20)
-    error: str | None = Field(None, max_length=10_000)
-    traceback: str = Field("", max_length=100_000)
+    value: str = Field(default="", max_length=2**20)
+    error: str | None = Field(default=None, max_length=10_000)
+    traceback: str = Field(default="", max_length=100_000)
     out_of_memory: bool = False
     interrupted: bool = False
     displays: list[Display] = Field(default_factory=list, max_length=200)
-    note: str = Field("", max_length=2000)
+    note: str = Field(default="", max_length=2000)
     tool_calls: list[ToolCallRecord] = Field(default_factory=list, max_length=1000)
     variables: Names | None = None
     result: Any = None

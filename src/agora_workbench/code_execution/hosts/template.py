@@ -155,6 +155,10 @@ class Template:
             raise KernelError(f"Cannot run {self._python}: {error.strerror}. Rebuild the environment.") from error
 
     def _after_crash(self, step: Step | None, cause: str) -> None:
+        if step and step["kind"] == "extension" and not step["settings"].get("careful"):
+            # Slower, so it is asked for only now: the extension then finds the module at fault and goes on without it.
+            step["settings"]["careful"] = True
+            return
         if step is None or step["kind"] == "extension":
             raise KernelError(f"{_name(step)} ended the kernel template ({cause}). The log above has its output.")
         logger.warning("%s ended the kernel template (%s), so it is left out.", _name(step), cause)

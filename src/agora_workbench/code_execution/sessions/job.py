@@ -110,9 +110,9 @@ class Job:
         if error and outcome.advice:
             aftermath = outcome.advice
         self.notes += filter(None, [report.note, "" if error else outcome.advice])
-        folder = self.subfolder
+        folder = self.subfolder and f"{self.subfolder}/"
         files = [
-            {**asdict(file), "name": f"{folder}/{file.name}" if folder else file.name}
+            {"name": f"{folder}{file.name}", "size_bytes": file.size_bytes, "mime_type": file.mime_type}
             for file in outcome.files[:MAX_LISTED_FILES]
         ]
         if len(outcome.files) > len(files):

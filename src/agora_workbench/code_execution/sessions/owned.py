@@ -142,6 +142,7 @@ class OwnedSessions:
             return Place(parent.place.sandbox_id, new_id(self._services.store.prefix, "s"))
 
         async def fill(branch: Session) -> None:
+            branch.record.package_layers = list(parent.record.package_layers)
             await asyncio.to_thread(branch.history.copy_from, parent.history)
             if copy := await branch.keeper.fork(kernel_id, branch.place):
                 branch.keeper.adopt(copy)

@@ -244,9 +244,14 @@ class Session:
         result = job.result
         assert result
         entry = {"number": number, "code": job.code, "description": job.description, "success": result.success}
-        for key, value in (("prelude", job.cell.prelude), ("extras", job.cell.extras), ("undone", bool(outcome.exit))):
-            if value:
-                entry[key] = value
+        cell = job.cell
+        more = {
+            "prelude": cell.prelude,
+            "extras": cell.extras,
+            "error_type": result.error_type,
+            "undone": bool(outcome.exit),
+        }
+        entry.update({key: value for key, value in more.items() if value})
         self.history.add(entry, {"stdout": result.stdout, "stderr": result.stderr, "displays": result.displays})
         if outcome.exit and keeper.checkpoint_due and not self.ending:
             # The standby is now the kernel, and the next cell may crash as well.

@@ -53,6 +53,8 @@ class SessionRecord(Versioned):
     created_at: float
     last_used_at: float
     snapshot: Snapshot | None = None
+    # Folders of installed packages, as the kernel sees them. A branch starts with its parent's.
+    package_layers: list[str] = []
     # Why the variables are no longer in memory, when that was not planned.
     loss: str | None = None
     # What the session's next reply must tell the agent.

@@ -1,0 +1,67 @@
+"""`%pip install`, which the server carries out, and the versions of the packages in use."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.metadata
+import os
+import re
+import shlex
+import site
+import sys
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ..runtime import Runtime
+
+# Only a whole command: anything with a pipe or a second command goes to the shell as it is.
+_SHELL_INSTALL = re.compile(r"\s*(?:\S*python[\d.]*\s+-m\s+|uv\s+)?pip[\d.]*\s+(install\s[^|&;]*)")
+# These change nothing about what is installed, and agents add them out of habit.
+_HARMLESS_FLAGS = {"-q", "-qq", "-qqq", "--quiet"}
+
+
+def install(runtime: Runtime, settings: dict[str, Any]) -> None:
+    shell, run_in_shell = runtime.shell, runtime.shell.system
+    in_use: set[str] = set()
+
+    def use(layers: list[str]) -> None:
+        for layer in layers:
+            if layer not in in_use:
+                in_use.add(layer)
+                site.addsitedir(layer)
+                os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), layer]))
+                os.environ["PATH"] += os.pathsep + os.path.join(layer, "bin")
+                importlib.invalidate_caches()
+
+    def pip(line: str) -> None:
+        """`%pip install NAME ...` adds packages to this session. `%pip list` shows what there is."""
+        command, *words = shlex.split(line, comments=True) or [""]
+        if command in ("list", "freeze"):
+            print("\n".join(f"{name}=={version}" for name, version in _installed().items()))
+        elif command == "install":
+            answer = runtime.ask("install", {"requirements": [word for word in words if word not in _HARMLESS_FLAGS]})
+            use(answer["layers"])
+            print(answer["message"])
+        else:
+            raise ValueError("Use `%pip install NAME ...` or `%pip list`.")
+
+    def system(cmd: str) -> None:
+        command = shell.var_expand(cmd, depth=1)
+        if match := _SHELL_INSTALL.fullmatch(command):
+            return pip(match[1])
+        run_in_shell(command, expand=False)
+
+    def unsupported(line: str) -> None:
+        raise ValueError("Use `%pip install NAME ...` instead.")
+
+    shell.system = system  # pyright: ignore[reportAttributeAccessIssue]
+    shell.register_magic_function(pip, "line", "pip")  # pyright: ignore
+    for name in ("conda", "mamba", "micromamba", "uv"):
+        shell.register_magic_function(unsupported, "line", name)  # pyright: ignore
+    runtime.before_cell.append(lambda extras: use(extras.get("packages", ())))
+    runtime.handle("versions", lambda _: {"python": sys.version.split()[0], "packages": _installed()})
+
+
+def _installed() -> dict[str, str]:
+    found = {str(package.metadata["Name"]): package.version for package in importlib.metadata.distributions()}
+    return dict(sorted(found.items(), key=lambda item: item[0].lower()))

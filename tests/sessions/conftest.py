@@ -1,0 +1,3 @@
+from tests.core.conftest import agent, url
+
+__all__ = ["agent", "url"]

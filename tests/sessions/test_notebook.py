@@ -1,0 +1,37 @@
+import anyio
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from tests.support.servers import serve
+
+pytestmark = [pytest.mark.anyio, pytest.mark.integration]
+
+
+async def test_an_exported_analysis_is_valid_and_runs_again(tmp_path):
+    data, rerun = tmp_path / "data", tmp_path / "rerun"
+    data.mkdir()
+    rerun.mkdir()
+    (data / "rain.csv").write_text("site,mm\na,1\na,3\nb,5\n")
+    reference = f"<local>{data / 'rain.csv'}</local>"
+    async with serve(tmp_path, sandbox={"readable_paths": [data]}) as agent:
+        await agent.run("lost = 1")
+        await agent.run("import os; os._exit(1)")
+        await agent.run(f"import pandas as pd\nrain = pd.read_csv('{reference}')\nrain", description="Load the rain")
+        await agent.run("means = rain.groupby('site').mm.mean()\nmeans['c']")
+        await agent.run("while True: pass", timeout=1)
+        reply = await agent.run("means.plot()\nmeans.to_csv(agora_output('means.csv'))\nprint(means.to_dict())")
+        exported = await agent.call("{n}_export_session", session_id=reply["session_id"])
+    (path,) = tmp_path.glob(f"state/*/outputs/*/{exported['name']}")
+    notebook = nbformat.read(path, as_version=4)
+    nbformat.validate(notebook)
+    assert "pandas" in notebook.metadata.agora_workbench.packages
+    assert list(notebook.metadata.agora_workbench.references) == [reference]
+    assert "Load the rain" in [cell.source for cell in notebook.cells]
+    kinds = {kind for cell in notebook.cells for output in cell.get("outputs", ()) for kind in output.get("data", ())}
+    assert {"text/html", "image/png"} <= kinds
+
+    client = NotebookClient(notebook, timeout=120, resources={"metadata": {"path": str(rerun)}})
+    await anyio.to_thread.run_sync(client.execute)
+    assert notebook.cells[-1].outputs[0].text == "{'a': 2.0, 'b': 5.0}\n"
+    assert (rerun / "outputs" / "means.csv").read_text() == "site,mm\na,2.0\nb,5.0\n"
