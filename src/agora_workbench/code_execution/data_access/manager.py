@@ -149,7 +149,7 @@ class DataLakeDataManager:
         from_index = SearchIndexArtifactResolver.from_environment(self._credential or (scope and scope.credential))
         resolvers = [self._resolver] if self._resolver else [found for found in (from_catalog, from_index) if found]
         failure: WorkbenchError = BadLocationError(
-            f"There is no data catalog to look up the id {artifact_id!r} in. Add a catalog.yaml, or an artifact_resolver."
+            f"There is no data catalog to look up the id {artifact_id!r} in. Add a catalog.yaml to the server."
         )
         for resolver in resolvers:
             try:

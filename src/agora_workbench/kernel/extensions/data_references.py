@@ -50,12 +50,12 @@ def replace_in_tree(tree: ast.AST, replacement: Callable[[str], ast.expr | None]
             return child
         if not isinstance(child, ast.Constant):
             waiting.append(child)
-        elif isinstance(child.value, str) and parse_reference(child.value) and not _is_text(parent, field):
-            if new := replacement(child.value):
-                for part in ast.walk(new):
-                    ast.copy_location(part, child)
-                return new
-        return child
+            return child
+        is_reference = isinstance(child.value, str) and parse_reference(child.value) and not _is_text(parent, field)
+        new = replacement(str(child.value)) if is_reference else None
+        for part in ast.walk(new) if new else ():
+            ast.copy_location(part, child)
+        return new or child
 
     # A loop, because generated code can nest deeper than recursion may.
     waiting = [tree]

@@ -1,0 +1,104 @@
+"""Each user reaches storage as themselves."""
+
+import hashlib
+from dataclasses import replace
+
+import pytest
+
+from agora_workbench.auth import NoOpCredentialProvider, create_static_auth_config, get_current_user_identity
+from agora_workbench.code_execution.data_access import AssetFetcher, BlobPublisher, DataLakeDataManager
+from tests.support.servers import connect, make_server
+from tests.support.storage import environment
+
+pytestmark = [pytest.mark.anyio, pytest.mark.integration]
+
+TOKENS = {"ada": "token-of-ada-0123456789", "bob": "token-of-bob-0123456789"}
+
+
+class OnlyFor(AssetFetcher):
+    def __init__(self, scheme, allowed):
+        self.scheme, self.allowed, self.closed = scheme, allowed, False
+
+    def can_handle(self, uri):
+        return uri.startswith(self.scheme)
+
+    async def fetch(self, uri, destination):
+        if not self.allowed():
+            raise PermissionError("not for you")
+        destination.write_text("private")
+
+    async def close(self):
+        self.closed = True
+
+
+async def test_the_callers_credential_fetches_and_publishes(tmp_path, azurite_tls):
+    container = azurite_tls.new_container()
+    uri = azurite_tls.put(container, "in/a.txt", b"private")
+    (tmp_path / "catalog.yaml").write_text(f"sources:\n  - path: az://acct/{container}/in/\n")
+    closed = []
+
+    class Provider(NoOpCredentialProvider):
+        async def close(self):
+            closed.append(self)
+
+    providers = {
+        TOKENS["ada"]: Provider(azurite_tls.token()),
+        TOKENS["bob"]: Provider(azurite_tls.token("https://other.example")),
+    }
+    auth = replace(
+        create_static_auth_config(TOKENS),
+        credential_provider_factory=lambda token: providers.get(token) or NoOpCredentialProvider(azurite_tls.token()),
+    )
+    options = {"auth_config": auth, "publishers": [BlobPublisher(azurite_tls.url, container)]}
+    code = f"text = '<blob>{hashlib.sha256(uri.encode()).hexdigest()[:16]}</blob>'.read_text()\nprint(text)"
+    with environment({**azurite_tls.env, "REQUESTS_CA_BUNDLE": azurite_tls.certificate}):
+        async with (
+            make_server(tmp_path, options=options, sandbox={"minimum": "process"}).serving() as url,
+            connect(url, token=TOKENS["ada"]) as ada,
+            connect(url, token=TOKENS["bob"]) as bob,
+        ):
+            assert await ada.output(code) == "private"
+            assert "was denied" in (await bob.run(code))["error"]
+            await bob.output("text = 'mine'")
+            sent = [await user.call("{n}_send", data_ref="text", to="<blob>a.txt</blob>") for user in (ada, bob)]
+    assert azurite_tls.get(container, sent[0]["remote_uri"].partition(f"{container}/")[2]) == b"private"
+    assert "was denied" in sent[1]["error"]
+    assert set(closed) == set(providers.values())
+
+
+async def test_a_factory_makes_each_sessions_manager(tmp_path, web):
+    for user in TOKENS:
+        (tmp_path / user).mkdir()
+        (tmp_path / user / "a.txt").write_text(user)
+    contexts, fetchers = [], []
+
+    class Registry:
+        async def resolve(self, artifact_id):
+            return web.add("a.txt", artifact_id.encode())
+
+    def factory(context):
+        contexts.append(context)
+        fetchers.append(OnlyFor("own://", lambda: context.user_identity == "ada"))
+        return DataLakeDataManager([tmp_path / context.user_identity], fetchers[-1:], artifact_resolver=Registry())
+
+    options = {
+        "auth_config": create_static_auth_config(TOKENS),
+        "fetchers": [OnlyFor("shared://", lambda: get_current_user_identity() == "ada")],
+    }
+    sessions, sandbox = {"data_manager_factory": factory}, {"minimum": "process"}
+    async with (
+        make_server(tmp_path, options=options, sessions=sessions, sandbox=sandbox).serving() as url,
+        connect(url, token=TOKENS["ada"]) as ada,
+        connect(url, token=TOKENS["bob"]) as bob,
+    ):
+        for target, text in [("own://a", "private"), ("shared://a", "private"), (tmp_path / "ada/a.txt", "ada")]:
+            code = f"print('<local>{target}</local>'.read_text())"
+            assert await ada.output(code) == text
+            assert not (await bob.run(code))["success"]
+        reply = await bob.run("print('<blob>an-id</blob>'.read_text())")
+        assert reply["stdout"].strip() == "an-id"
+        assert [(context.user_identity, context.user_token) for context in contexts] == list(TOKENS.items())
+        assert contexts[1].session_id == reply["session_id"]
+        await bob.call("{n}_close_session", session_id=reply["session_id"])
+        assert [fetcher.closed for fetcher in fetchers] == [False, True]
+    assert fetchers[0].closed and options["fetchers"][0].closed
