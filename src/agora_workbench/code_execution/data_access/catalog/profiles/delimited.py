@@ -3,11 +3,11 @@
 import csv
 import io
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from itertools import islice
 from typing import Any
 
-from .layout import Layout, find_layout
+from .layout import Layout, commonest, find_layout
 from .model import SAMPLE_ROWS, Profile, ProfileError, call, named
 from .reading import File, Head, read_head
 from .values import PANDAS_MISSING, Column, NumberStyle, choose_number_style, distinct_values, infer_column
@@ -84,16 +84,16 @@ def _find_delimiter(text: str, default: str) -> str:
         except csv.Error:
             rows = [line.split(delimiter) for line in text.splitlines()[:200] if line.strip()]
         rows = [row for row in rows if not row[0].startswith("#")] or rows
-        widths = Counter(len(row) for row in rows if len(row) > 1)
+        widths = [len(row) for row in rows if len(row) > 1]
         if not widths:
             return 0, False, 0
-        width = max(widths, key=lambda value: (widths[value], value))
+        width = commonest(widths)
         if delimiter == "," and width == 2 and len(rows[0]) == 1:
             split = [row for row in rows if len(row) > 1]
             if all(_DECIMAL_COMMA.fullmatch(",".join(row)) for row in split):
                 return 0, False, 0  # one column of decimal commas
         # Commas are common in text and in numbers, so in a draw another delimiter is the likelier.
-        return widths[width] / len(rows), delimiter != "," and (delimiter != "|" or width > 2), width
+        return widths.count(width) / len(rows), delimiter != "," and (delimiter != "|" or width > 2), width
 
     merits = {delimiter: merit(delimiter) for delimiter in _DELIMITERS if delimiter in text}
     best = max(merits, key=merits.__getitem__, default=default)

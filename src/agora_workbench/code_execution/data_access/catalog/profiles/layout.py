@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise, zip_longest
 
@@ -78,6 +78,12 @@ def find_layout(grid: Sequence[Row], *, whole: bool) -> Layout:
     return Layout(start, has_header, rows, gaps, has_footer, positions, width, names, notes)
 
 
+def commonest(numbers: Iterable[int]) -> int:
+    """In a draw, the largest."""
+    counts = Counter(numbers)
+    return max(counts, key=lambda number: (counts[number], number))
+
+
 def _filled_cells(row: Row) -> int:
     return sum(1 for cell in row if cell.strip())
 
@@ -85,10 +91,10 @@ def _filled_cells(row: Row) -> int:
 def _title_rows(grid: Sequence[Row], filled: list[int]) -> int:
     """How many of the filled rows stand above the table."""
     counts = [_filled_cells(grid[number]) for number in filled]
-    body = Counter(counts[len(counts) // 2 :])
-    usual = max(body, key=lambda count: (body[count], count))
-    lengths = Counter(len(grid[number]) for number in filled[len(filled) // 2 :])
-    length = max(lengths, key=lambda value: (lengths[value], value))
+    usual = commonest(counts[len(counts) // 2 :])
+    length = commonest(len(grid[number]) for number in filled[len(filled) // 2 :])
+    if usual == 1 < length:  # most cells are empty
+        usual = min(2, max(counts))
     for place, number in enumerate(filled[:-1]):
         row, count = grid[number], counts[place]
         stands_apart = filled[place + 1] > number + 1
@@ -100,6 +106,9 @@ def _title_rows(grid: Sequence[Row], filled: list[int]) -> int:
         else:
             # A table's corner is often left empty, so one missing name does not make a title.
             corner = not row[0].strip() and count >= usual - 1 and not stands_apart and usual == len(row)
+            if 1 < count < len(row) == length and not stands_apart and not row[0].strip():
+                # So can several, above row labels. That shows when the next row is already data.
+                corner = corner or any(map(looks_typed, grid[filled[place + 1]]))
             is_comment = row[0].startswith("#") and (len(row) != length or grid[filled[place + 1]][0][:1] == "#")
             is_short = len(row) < length and count < usual and stands_apart
             is_title = is_comment or is_short or (not corner and (count == 1 or count * 2 <= usual))
@@ -146,12 +155,15 @@ def _footer_rows(grid: Sequence[Row], rows: list[int], header: Row) -> int:
     count = 0
     while count < min(_MAX_FOOTER_ROWS, len(rows) - 1):
         row = grid[rows[-1 - count]]
-        if _filled_cells(row) > 1 or not row[0].strip() or looks_typed(row[0]):
+        is_prose = _filled_cells(row) == 1 or (len(row) < len(header) and rows[-1 - count] > rows[-2 - count] + 1)
+        if not is_prose or not row[0].strip() or looks_typed(row[0]):
             break
         count += 1
     for size in range(count, 0, -1):
         top, last = rows[-size], rows[-size - 1]
-        if top > last + 1 or len(grid[top]) < len(grid[last]) or looks_typed(grid[last][0]):
+        # An empty row sets nothing apart in a table that is full of them.
+        stands_apart = top > last + 1 and last - rows[0] < 1.1 * (len(rows) - size)
+        if stands_apart or len(grid[top]) < len(grid[last]) or looks_typed(grid[last][0]):
             return size
     return 0
 
