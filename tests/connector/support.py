@@ -13,12 +13,54 @@ import uv
 import uvicorn
 from filelock import FileLock
 
+from agora_workbench import Skill
 from agora_workbench.connector import RouterConfig, RouterServer, UpstreamConfig
+from tests.support.servers import make_server
 from tests.support.services import CACHE, eventually, unavailable
 
 from . import ordinary_server
 
 ORDINARY_PROGRAM = ordinary_server.__file__
+TOKENS = {"alice": "alice-token-0123456789abcdef", "bob": "bob-token-0123456789abcdef"}
+
+LAB_TOOLS = '''
+def weigh(grams: float) -> dict:
+    """Weigh a sample on the balance.
+
+    Produces: lab.weighed
+    """
+    return {"grams": grams}
+
+
+def wipe(sample: str) -> str:
+    """Erase a sample from the balance for ever.
+
+    Requires: lab.weighed
+    Produces: lab.wiped
+    """
+    return f"wiped {sample}"
+'''
+MAPS_TOOLS = '''
+def draw_map(title: str) -> str:
+    """Draw places on a map.
+
+    Requires: maps.located
+    Produces: maps.drawn
+    """
+    return f"map of {title}"
+'''
+
+
+def code_server(folder, name, tools=None, skills=(), auth_config=None, **fields):
+    """A code server with a state folder of its own, the tools in a file's text, and skills of these names."""
+    folder.mkdir(exist_ok=True)
+    if tools:
+        (folder / f"{name}_tools.py").write_text(tools)
+        fields["tools"] = [str(folder / f"{name}_tools.py")]
+    options = {"skills": [Skill(skill, f"How to do {skill}", content=f"# {skill} at {name}") for skill in skills]}
+    if auth_config:
+        options["auth_config"] = auth_config
+    return make_server(folder, name=name, options=options, sandbox={"minimum": "process"}, **fields)
 
 
 @asynccontextmanager

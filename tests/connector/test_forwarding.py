@@ -16,6 +16,7 @@ from tests.support.services import eventually, free_port
 
 from .support import (
     ORDINARY_PROGRAM,
+    TOKENS,
     failure_of,
     health,
     lines,
@@ -30,7 +31,6 @@ from .support import (
 pytestmark = [pytest.mark.anyio, pytest.mark.integration]
 
 ERAS = ["auto", "legacy"]
-TOKENS = {"alice": "alice-token-0123456789abcdef", "bob": "bob-token-0123456789abcdef"}
 
 
 @pytest.fixture(scope="module")

@@ -28,7 +28,7 @@ from .origin import Origin, current_origin
 from .provider import ForwardedTools, as_tool_result
 from .replies import CallRefusedError, explain, failure
 from .routes import Route, all_routes, build_table, exposed_domain_tools, exposed_routes
-from .search import domain_tool_infos, mcp_tool_info
+from .search import domain_tool_infos, mcp_tool_info, search_upstream
 from .tool_list import ToolListKeeper
 from .upstream import Upstream
 
@@ -198,6 +198,8 @@ class ConnectorServer(BaseMCPServer):
     async def _send(self, route: Route, arguments: Json, origin: Origin) -> Json:
         """Every forwarded call passes here. A `WorkbenchError` becomes the reply."""
         try:
+            if route.role == "search_tools":
+                return await search_upstream(route, arguments, origin, self._domain_tools(route.upstream))
             return await route.call(arguments, origin)
         except UpstreamError as error:
             raise explain(route.upstream.name, error) from None

@@ -138,7 +138,11 @@ class DispatcherServer(ConnectorServer):
         """The worker for a call, and the call as that worker should get it."""
         for argument in _ID_ARGUMENTS:
             identifier = arguments.get(argument)
-            if isinstance(identifier, str) and identifier and (route.role or argument == _SESSION_ID):
+            if not isinstance(identifier, str) or not identifier:
+                continue
+            # The session that `send` names may be a peer's, and a custom tool's id may be anything.
+            is_ours = argument == _SESSION_ID or route.role not in (None, "send")
+            if is_ours or any(upstream.owns(identifier) for upstream in self._watched.values()):
                 return await self._place_by_id(identifier, argument, route, arguments, origin)
         if route.role == "new_session":
             placement = Placement(await self._placer.for_new_session(origin))

@@ -13,7 +13,7 @@ from .models import GatewayConfig
 from .origin import Origin
 from .policy import ToolRules
 from .rate_limit import RateLimit
-from .replies import CallRefusedError, payload_of, with_payload
+from .replies import CallRefusedError
 from .routes import Route
 from .upstream import Listing, Upstream
 
@@ -24,8 +24,6 @@ _UNCOUNTED_ROLES = ("check_job", "check_batch", "cancel_job", "cancel_batch", "c
 _ROLES_THAT_RUN_CODE = ("execute_code", "parallel_execute")
 # Longer code is parsed in a thread, so that other users' calls go on.
 _QUICK_CODE_LENGTH = 10_000
-_DEFAULT_TOP = 5
-_MAX_TOP = 100
 
 
 class GatewayServer(ConnectorServer):
@@ -87,12 +85,10 @@ class GatewayServer(ConnectorServer):
             await self._check_code(arguments.get("code"))
         if self._rate_limit and route.role not in _UNCOUNTED_ROLES:
             self._count_call(self._rate_limit, origin.caller.identity)
-        if route.role == "search_tools" and self._rules.restricts_domain_tools:
-            return await self._search_permitted(route, arguments, origin)
         return await super()._send(route, arguments, origin)
 
     async def _check_code(self, code: object) -> None:
-        if not isinstance(code, str) or not self._rules.restricts_domain_tools:
+        if not isinstance(code, str) or not self._rules.refused_names:
             return
         check = self._rules.refused_names_in
         names = check(code) if len(code) < _QUICK_CODE_LENGTH else await anyio.to_thread.run_sync(check, code)
@@ -111,16 +107,3 @@ class GatewayServer(ConnectorServer):
                 "rate_limited",
                 retry_after_seconds=seconds,
             )
-
-    async def _search_permitted(self, route: Route, arguments: Json, origin: Origin) -> Json:
-        """The upstream's own search, asked for enough hits to make up for those that are hidden."""
-        top = arguments.get("top", _DEFAULT_TOP)
-        if type(top) is int and 0 < top < _MAX_TOP:
-            arguments = {**arguments, "top": min(top + self._rules.hidden_count, _MAX_TOP)}
-        else:
-            top = None
-        result = await super()._send(route, arguments, origin)
-        if (payload := payload_of(result)) is None or "tools" not in payload:
-            return result
-        tools = [hit for hit in payload["tools"] if self._rules.permits_domain_tool(hit["name"])]
-        return with_payload(result, {**payload, "tools": tools[:top], "skills": payload.get("skills", [])[:top]})

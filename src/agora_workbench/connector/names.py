@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import Any
 
 MAX_NAME_LENGTH = 128
 
@@ -24,15 +25,20 @@ STANDARD_TOOLS = {
 _GOES_WITH = {"check_batch": "parallel_execute", "cancel_batch": "parallel_execute"}
 
 
-def role_of(tool_name: str, server_names: Iterable[str]) -> str | None:
+def role_of(tool: Mapping[str, Any], server_names: Iterable[str]) -> str | None:
     """The role of a standard tool of one of these servers, such as `check_job` for `chemistry_check_job`."""
-    if tool_name == "execute_code":  # A dispatcher's.
-        return tool_name
     for server_name in server_names:
         for role, template in STANDARD_TOOLS.items():
-            if tool_name == template.format(server_name):
+            if tool["name"] == template.format(server_name):
                 return role
-    return None
+    # A dispatcher, an alias and `get_tool_name` each give the execute tool another name.
+    match tool.get("inputSchema"):
+        case {"properties": {"code": _, "execution_session_id": _, "inputs": _}}:
+            return "parallel_execute"
+        case {"properties": {"code": _, "execution_session_id": _}}:
+            return "execute_code"
+        case _:
+            return None
 
 
 def is_named(patterns: Iterable[str], name: str, role: str | None = None) -> bool:

@@ -69,25 +69,21 @@ class Placer:
         if known and self._is_current(known):
             return self._remember(key, known)
 
-        workers = self._workers()
-        order = ranked([worker for worker in workers if worker.left_at is None], "\0".join(key))
-        expected = known.worker if known else next(iter(order), None)
         found_at = time.monotonic()
-        failed = expected if expected and not await expected.upstream.is_up() else None
-        if known and failed in workers:
-            assert failed
+        order = ranked([worker for worker in self._workers() if worker.left_at is None], "\0".join(key))
+        expected = known.worker if known else next(iter(order), None)
+        if expected:
+            await expected.upstream.is_up()
+        worker = await self._holder(origin, known and known.worker)
+        # Asking may itself have shown that a worker is down.
+        failed = expected if expected and not expected.is_up else None
+        if failed and worker and (not known or failed.hash_key == worker.hash_key):
+            failed = None  # The session is alive elsewhere, or its worker has a new address.
+        if failed and failed in self._workers():
             self._require_reroute(failed)
-        worker = await self._holder(origin)
-        if worker and not known:
-            failed = None
-        elif worker is None:
-            if failed and not known:
-                self._require_reroute(failed)
+        if worker is None:
             candidates = await self._candidates()
-            preferred = [expected, *ranked(candidates, "\0".join(key))]
-            worker = next((each for each in preferred if each in candidates), candidates[0])
-        if failed and failed.hash_key == worker.hash_key:
-            failed = None  # The same worker, at a new address.
+            worker = next(each for each in [*order, *candidates] if each in candidates)
         lost_on = failed.name if failed else known and known.lost_on
         return self._remember(key, Placement(worker, lost_on, found_at, at_home=order[:1] == [worker]))
 
@@ -98,9 +94,10 @@ class Placer:
         unchanged = all(worker.upstream.changed_at < placement.found_at for worker in workers)
         return unchanged and placement.worker.is_up and placement.worker in workers
 
-    async def _holder(self, origin: Origin) -> Worker | None:
+    async def _holder(self, origin: Origin, last_known: Worker | None) -> Worker | None:
         """The worker that has the session. After a reroute two may, and the one used last is the session."""
         idle_seconds: dict[Worker, float] = {}
+        answered: set[Worker] = set()
         quiet = Origin(origin.caller, origin.public_url)
 
         async def ask(worker: Worker) -> None:
@@ -111,6 +108,7 @@ class Placer:
                     for session in (payload_of(await route.call({}, quiet)) or {}).get("sessions", ()):
                         if session.get("name") == (origin.session_name or NO_NAME):
                             idle_seconds[worker] = session.get("idle_seconds", math.inf)
+                    answered.add(worker)
 
         if len(workers := self._workers()) > 1:
             with anyio.move_on_after(_ASK_SECONDS):
@@ -118,6 +116,8 @@ class Placer:
                     for worker in workers:
                         if worker.is_up:
                             tasks.start_soon(ask, worker)
+        if last_known and last_known.is_up and last_known not in answered:
+            return last_known  # Being slow does not cost a worker its session.
         return min(idle_seconds, key=lambda worker: idle_seconds[worker], default=None)
 
     def _require_reroute(self, failed: Worker) -> None:

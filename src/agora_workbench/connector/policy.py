@@ -31,20 +31,14 @@ class ToolRules:
         if allowed and set(allowed) <= set(self.unmatched):
             # A misspelt allow list must not leave code execution open.
             self._allowed = replace(self._allowed, keeps_standard_tools=False)
-        # A blocked name that the upstream does not list may still be a function that code can import.
-        self._refused_names = {
-            *(name for name in domain_tools if not self.permits_domain_tool(name)),
+        # What has `to_access`, such as a library, can be found but is no function: an allow list need not name it.
+        functions = [tool["name"] for tool in listing.domain_tools if not tool.get("to_access")]
+        self.refused_names = {
+            *(name for name in functions if not self.permits_domain_tool(name)),
+            # A name that the upstream does not list may still be a function that code can import.
             *(name for name in self._blocked if name not in listing.roles and name not in STANDARD_TOOLS),
             *(name for name in _ALSO_IN_KERNEL if name in listing.roles and not self.permits_mcp_tool(name, None)),
         }
-
-    @property
-    def restricts_domain_tools(self) -> bool:
-        return bool(self._refused_names)
-
-    @property
-    def hidden_count(self) -> int:
-        return len(self._refused_names)
 
     def permits_mcp_tool(self, name: str, role: str | None) -> bool:
         return self._allowed.has_mcp_tool(name, role) and not is_named(self._blocked, name, role)
@@ -53,4 +47,4 @@ class ToolRules:
         return self._allowed.has_domain_tool(name) and not is_named(self._blocked, name)
 
     def refused_names_in(self, code: str) -> list[str]:
-        return sorted(names_in(code) & self._refused_names)
+        return sorted(names_in(code) & self.refused_names)

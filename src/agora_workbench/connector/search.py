@@ -6,11 +6,16 @@ from dataclasses import replace
 
 from ..base.upstream import Json
 from ..base.upstream.schemas import described_parameters, signature_of
+from ..discovery.finder import MAX_TOP
 from ..discovery.tool_search import ToolInfo, tool_info
+from .origin import Origin
+from .replies import payload_of, with_payload
 from .routes import Route
 from .upstream import Upstream
 
 logger = logging.getLogger(__name__)
+
+_DEFAULT_TOP = 5
 
 
 def domain_tool_infos(upstream: Upstream, tools: Iterable[Json], routes: Iterable[Route]) -> list[ToolInfo]:
@@ -38,3 +43,23 @@ def mcp_tool_info(route: Route) -> ToolInfo:
         parameters=described_parameters(route.tool.input_schema),
         to_access=f"Call the MCP tool {route.name} directly.",
     )
+
+
+async def search_upstream(route: Route, arguments: Json, origin: Origin, offered: Iterable[Json]) -> Json:
+    """A call of an upstream's own search, which finds only the domain tools in `offered`, under their aliases."""
+    listing, aliases = route.upstream.listing, route.upstream.config.tool_aliases
+    hidden = {tool["name"] for tool in (listing.domain_tools if listing else ())} - {tool["name"] for tool in offered}
+    if not hidden and not aliases:
+        return await route.call(arguments, origin)
+    top = arguments.get("top", _DEFAULT_TOP)
+    if type(top) is int and 0 < top < MAX_TOP:
+        arguments = {**arguments, "top": min(top + len(hidden), MAX_TOP)}
+    else:
+        top = None
+    result = await route.call(arguments, origin)
+    if (payload := payload_of(result)) is None or "tools" not in payload:
+        return result
+    hits = [
+        {**hit, "name": aliases.get(hit["name"], hit["name"])} for hit in payload["tools"] if hit["name"] not in hidden
+    ]
+    return with_payload(result, {**payload, "tools": hits[:top], "skills": payload.get("skills", [])[:top]})

@@ -64,7 +64,7 @@ class Listing:
             return dict.fromkeys(names)
         # A connector lists the standard tools of the servers behind it.
         behind = [match[1] or match[2] for name in names if (match := _SERVER_IN_TOOL_NAME.fullmatch(name))]
-        return {name: role_of(name, [self.server_name, *behind]) for name in names}
+        return {tool["name"]: role_of(tool, [self.server_name, *behind]) for tool in self.tools}
 
 
 class Upstream:
@@ -81,7 +81,7 @@ class Upstream:
         self.config = config
         self.name = config.name
         self.is_workbench = config.type == "workbench"
-        # A workbench server's latest `/health`.
+        # A workbench server's latest healthy `/health`, which still tells its ids while it is down.
         self.health: Json = {}
         self.listing: Listing | None = None
         # Why it is unavailable, or None.
@@ -282,10 +282,10 @@ class Upstream:
             self._identified = True
             self.is_workbench = "environment_ready" in health or {"server", "type", "upstreams"} <= health.keys()
         if self.is_workbench:
-            self.health = health or self.health
             if status != 200:
-                starting = health.get("environment_ready") is False
-                raise NotDeliveredError("it is not ready" if starting else f"its /health answers HTTP {status}")
+                phase = health.get("status") if health.get("status") in ("starting", "stopping") else None
+                raise NotDeliveredError(f"it is {phase}" if phase else f"its /health answers HTTP {status}")
+            self.health = health
 
     async def _refresh_listing(self, origin: Origin | None) -> None:
         async with self._listing_lock:

@@ -52,11 +52,17 @@ def install(runtime: Runtime, settings: dict[str, Any]) -> None:
 
 def _server(runtime: Runtime, name: str, tools: list[dict[str, Any]]) -> Any:
     """An object whose only attributes are the server's tools, so that no tool's name is taken."""
+    definitions: dict[str, dict[str, Any]] = {}
     functions: dict[str, Callable[..., Any]] = {}
 
     def define(tools: list[dict[str, Any]]) -> None:
         for tool in tools:
-            functions[tool["name"]] = traced(runtime, f"{name}.{tool['name']}", _function(runtime, name, tool))
+            if definitions.get(tool["name"]) != tool:
+                definitions[tool["name"]] = tool
+                label = f"{name}.{tool['name']}"
+                # As a helper, a function that the user has put in a variable is saved by name.
+                runtime.provided[label] = traced(runtime, label, _function(runtime, name, tool))
+                functions[tool["name"]] = runtime.provided[label]
 
     def refresh() -> None:
         define(_ask(runtime, "mcp_list", {"server": name}))
