@@ -66,7 +66,7 @@ class Isolation:
         sidecars: list[tuple[str, int]],
         survey: bool = False,
     ) -> AsyncIterator[Self]:
-        """Find the level. Raises `ConfigError` if it is too low, unless this is only a `survey`, which claims nothing."""
+        """Find the level. Raises `ConfigError` if it is too low, except in a `survey`, which starts nothing."""
         state_dir.mkdir(parents=True, exist_ok=True)
         state_dir = state_dir.resolve()
         own_sidecars = [f"[{host}]:{port}" for name, port in sidecars for host in _spellings(name)]

@@ -16,7 +16,8 @@ MAX_HIDDEN = 50_000
 _SYSTEM = """
     /bin /sbin /lib /lib32 /lib64 /nix/store /usr/*-linux-* /usr/local/cuda*
     /usr/bin /usr/sbin /usr/lib /usr/lib32 /usr/lib64 /usr/libexec /usr/include /usr/share
-    /usr/local/bin /usr/local/sbin /usr/local/lib /usr/local/lib64 /usr/local/libexec /usr/local/include /usr/local/share
+    /usr/local/bin /usr/local/sbin /usr/local/lib /usr/local/lib64 /usr/local/libexec
+    /usr/local/include /usr/local/share
     /etc/ld.so.cache /etc/ld-musl-* /etc/alternatives /etc/localtime /etc/timezone /etc/os-release /etc/mime.types
     /etc/services /etc/protocols /etc/fonts /var/cache/fontconfig /etc/matplotlibrc /etc/python3* /etc/R /etc/java*
     /etc/texmf /var/lib/texmf /etc/ImageMagick-* /etc/OpenCL /etc/ssl/certs /etc/ssl/cert.pem /etc/ssl/openssl.cnf

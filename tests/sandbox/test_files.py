@@ -1,0 +1,131 @@
+"""What a session sees of the machine, at each level. The `process` level shows that each attempt can succeed."""
+
+import json
+import os
+
+import pytest
+
+from tests.sandbox.deployments import TOKENS, attempts
+
+pytestmark = [pytest.mark.anyio, pytest.mark.integration]
+
+
+def reads(**paths):
+    return {name: f"open({str(path)!r}).read()" for name, path in paths.items()}
+
+
+async def test_a_session_reads_what_it_was_given_and_nothing_beside_it(server, alice):
+    folder = server.folder
+    given = reads(
+        catalog=folder / "data/table.csv",
+        nested=folder / "data/deep/more.csv",
+        readable=folder / "shelf/book.txt",
+        linked=folder / "shortcut/book.txt",
+        beside_state=folder / "outer/note.txt",
+        tool=folder / "code/tools.py",
+        asset=folder / "assets/model.bin",
+    ) | {"listing": f"os.listdir('{folder}/data/deep')"}
+    withheld = reads(
+        secret=folder / "secret.txt",
+        settings=folder / "workbench.yaml",
+        dot_file=folder / "data/.env",
+        dot_folder=folder / "data/deep/.git/config",
+        beside_tool=folder / "code/beside.txt",
+        beside_asset=folder / "assets/beside.txt",
+    )
+    assert await attempts(alice, **given) == set(given)
+    assert await attempts(alice, **withheld) == (set(withheld) if server.level == "process" else set())
+    assert await alice.output("double(4)") == "8"
+
+
+async def test_the_state_folder_is_hidden_under_a_readable_root(server, alice, bob):
+    theirs = await bob.output("open('mine.txt', 'w').write('x'); import os; print(os.getcwd())")
+    state = server.folder / "outer/state/test"
+    (state / "record.txt").write_text("the server's")
+    code = f"""
+import os
+print([os.path.join(folder, name) for folder, _, names in os.walk('{state}') for name in names])
+print(os.listdir('{os.path.dirname(os.path.dirname(theirs))}'))
+"""
+    seen = (await alice.run(code))["stdout"]
+    exposed = server.level == "process"
+    assert ("record.txt" in seen, theirs.split("/")[-2] in seen) == (exposed, exposed)
+    assert bool(await attempts(alice, **reads(record=state / "record.txt", file=f"{theirs}/mine.txt"))) == exposed
+
+
+async def test_only_its_own_folders_are_writable(server, alice):
+    if server.level == "process":
+        pytest.skip("the attempts would change the shared environment")
+    own = {"work": "'a'", "outputs": "agora_output('a')", "tmp": "os.environ['TMPDIR'] + '/a'"}
+    own = {name: f"open({path}, 'w').write('x')" for name, path in own.items()}
+    book = server.folder / "shelf/book.txt"
+    others = {
+        "append": f"open('{book}', 'a')",
+        "truncate": f"os.truncate('{book}', 0)",
+        "delete": f"os.unlink('{book}')",
+        "create": f"open('{server.folder}/data/new.csv', 'w')",
+        "link": f"os.link('{book}', 'book')",
+        "environment": "open(sys.prefix + '/pyvenv.cfg', 'a')",
+        "asset": "open(os.environ['MCP_ASSET_CACHE_DIR'] + '/model.bin', 'a')",
+        "inputs": "open('../inputs/new', 'w')",
+        "packages": "open('../packages/new', 'w')",
+    }
+    assert await attempts(alice, **own, **others) == set(own)
+    assert book.read_text() == "readable"
+
+
+async def test_temporary_files_are_private(server, alice, bob):
+    theirs = await bob.output("import tempfile; print(tempfile.mkstemp()[1])")
+    shared = await bob.output("import os; p = '/dev/shm/' + os.urandom(8).hex(); open(p, 'w').close(); print(p)")
+    expected = {"process": {"tmp", "shm"}, "landlock": {"shm"}}.get(server.level, set())
+    assert await attempts(alice, **reads(tmp=theirs, shm=shared)) == expected
+    await bob.output("os.unlink(p)")
+
+
+async def test_init_does_not_lead_back_to_the_hosts_files(server, alice):
+    if server.level != "namespaces":
+        pytest.skip("only namespaces have an init of their own")
+    secret = server.folder / "secret.txt"
+    ways = reads(cwd=f"/proc/1/cwd{secret}", up=f"/proc/1/cwd/../../../..{secret}", root=f"/proc/1/root{secret}")
+    ways |= reads(relative="/proc/1/cwd/secret.txt") | {"lifeline": "open('/proc/1/fd/0', 'w')"}
+    assert await attempts(alice, **ways, memory="open('/proc/1/mem', 'rb')") == set()
+
+
+async def test_a_link_left_in_tmp_does_not_steer_the_next_kernels_mounts(server, alice):
+    mount_point = f"/tmp/{server.folder.name}"
+    if server.level != "namespaces" or str(server.folder) != mount_point:
+        pytest.skip("only a mount namespace with the server's files under /tmp mounts inside the session's")
+    real_tmp = await alice.output("import os; print(os.path.abspath('../tmp'))")
+    # The session cannot do this itself while the folder is a mount point, so the test does it from outside.
+    os.rename(f"{real_tmp}/{server.folder.name}", f"{real_tmp}/moved")
+    os.symlink(server.folder / "code", f"{real_tmp}/{server.folder.name}")
+    await alice.run("os._exit(1)")
+    found = await attempts(alice, **reads(book=server.folder / "shelf/book.txt", secret=server.folder / "secret.txt"))
+    assert found == {"book"}
+    assert {path.name for path in (server.folder / "code").iterdir()} <= {"tools.py", "beside.txt", "__pycache__"}
+
+
+async def test_only_listed_devices_pass_through(server, alice):
+    if not server.devices:
+        pytest.skip("making a device takes root")
+    listed, unlisted = (f"assert open('{device}', 'r+b', 0).read(2) == bytes(2)" for device in server.devices)
+    expected = {"listed", "unlisted"} if server.level == "process" else {"listed"}
+    assert await attempts(alice, listed=listed, unlisted=unlisted) == expected
+
+
+async def test_the_environment_is_an_allow_list(alice):
+    code = "import json, os; print(json.dumps([dict(os.environ), open('/proc/self/environ').read()]))"
+    printed = await alice.output(code)
+    assert json.loads(printed)[0]["PASSED"] == "yes"
+    assert "hunter2" not in printed
+    assert TOKENS["alice"] not in printed
+
+
+async def test_a_refused_path_names_the_setting(server, alice):
+    if server.level == "process":
+        pytest.skip("nothing is refused")
+    # The answer must not tell whether the server has the file.
+    for name in ("secret.txt", "no-such-file.txt"):
+        assert "sandbox.readable_paths" in json.dumps(await alice.run(f"open('{server.folder / name}')"))
+    for path in ("missing.csv", server.folder / "shelf/missing.csv"):
+        assert "sandbox." not in json.dumps(await alice.run(f"open('{path}')"))

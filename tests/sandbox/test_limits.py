@@ -1,0 +1,92 @@
+"""A session over a limit is told so, and its neighbour carries on."""
+
+import json
+
+import pytest
+
+pytestmark = [pytest.mark.anyio, pytest.mark.integration]
+
+
+@pytest.fixture(autouse=True)
+async def neighbour_carries_on(bob):
+    await bob.output("kept = 42")
+    yield
+    assert await bob.output("import os; open('f', 'w').write('x'); os.system('true'); kept") == "42"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "data = b'x' * (700 << 20)",
+        "import mmap\ndata = mmap.mmap(-1, 700 << 20)\nfor _ in range(700): data.write(bytes(1 << 20))",
+        "import os\nfiles = [os.memfd_create('m') for _ in range(20)]\nfor f in files: os.write(f, bytes(35 << 20))",
+    ],
+    ids=["private", "shared", "files"],
+)
+async def test_too_much_memory_ends_the_kernel(alice, code):
+    reply = await alice.run(code)
+    assert (reply["success"], reply["error_type"]) == (False, "out_of_memory"), reply
+    assert "sandbox.memory_mb" in json.dumps(reply)
+    assert await alice.output("1 + 1") == "2"
+
+
+async def test_a_child_that_takes_too_much_memory_ends_alone(alice):
+    child = "import time; data = b'x' * (700 << 20); time.sleep(200)"
+    reply = await alice.run(f"import subprocess, sys; mine = 1; subprocess.run([sys.executable, '-c', {child!r}])")
+    assert "sandbox.memory_mb" in json.dumps(reply)
+    assert await alice.output("mine") == "1"
+
+
+async def test_memory_that_forks_share_counts_once(alice):
+    code = """
+import multiprocessing, time
+data = b'x' * (250 << 20)
+with multiprocessing.Pool(3) as pool:
+    print(pool.map(time.sleep, [0.3] * 3))
+"""
+    reply = await alice.run(code)
+    assert (reply["stdout"].strip(), reply["stderr"]) == ("[None, None, None]", "")
+
+
+async def test_too_many_processes(alice):
+    code = """
+import os, subprocess
+mine = 1
+children = []
+try:
+    for _ in range(120 + 8 * os.cpu_count()):
+        children.append(subprocess.Popen(['sleep', '200']))
+    children[0].wait()
+finally:
+    for child in children:
+        child.kill()
+        child.wait()
+"""
+    assert "sandbox.max_processes" in json.dumps(await alice.run(code))
+    assert await alice.output("mine") == "1"
+
+
+async def test_one_file_cannot_pass_the_disk_limit(alice):
+    reply = await alice.run("with open('big', 'wb') as file:\n    for _ in range(100): file.write(bytes(1 << 20))")
+    assert not reply["success"]
+    assert "sandbox.disk_mb" in json.dumps(reply)
+    assert await alice.output("import os; os.path.getsize('big') >> 20") == "40"
+
+
+@pytest.mark.parametrize(
+    ("fill", "free"),
+    [
+        ("for n in range(5): open(agora_output(f'{n}'), 'wb').write(block)", "os.unlink(agora_output('0'))"),
+        ("fs = [tempfile.TemporaryFile(buffering=0) for _ in range(5)]\nfor f in fs: f.write(block)", "fs[0].close()"),
+    ],
+    ids=["named", "nameless"],
+)
+async def test_a_full_session_keeps_its_variables_and_writes_again_once_it_deletes(alice, fill, free):
+    reply = await alice.run(f"import os, tempfile; block = bytes(9 << 20)\n{fill}")
+    assert "sandbox.disk_mb" in json.dumps(reply)
+    reply = await alice.run("open('more', 'wb', 0).write(block)")
+    assert not reply["success"]
+    assert "sandbox.disk_mb" in json.dumps(reply)
+    await alice.output(free)
+    reply = await alice.run("open('more', 'wb', 0).write(block[:5])")
+    assert (reply["stdout"].strip(), reply["stderr"]) == ("5", "")

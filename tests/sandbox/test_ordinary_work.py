@@ -1,0 +1,64 @@
+"""Confinement must not get in the way of everyday code."""
+
+import pytest
+
+pytestmark = [pytest.mark.anyio, pytest.mark.integration]
+
+WORK = {
+    "subprocess": """
+import subprocess, sys
+script = "echo a | tr a b > /dev/stdout; awk 'BEGIN {print 1}' 2>/dev/null"
+assert subprocess.check_output(script, shell=True) == b"b\\n1\\n"
+subprocess.run([sys.executable, "-c", "import json, ssl, cloudpickle"], check=True)
+child = subprocess.Popen(["sleep", "60"]); child.kill(); assert child.wait() == -9
+open("/dev/stderr", "w").close()
+""",
+    "multiprocessing": """
+import multiprocessing, multiprocessing.shared_memory
+def square(x): return x * x
+with multiprocessing.Pool(2) as pool: assert pool.map(square, [2, 3]) == [4, 9]
+with multiprocessing.Manager() as manager: assert manager.list([1])[0] == 1
+block = multiprocessing.shared_memory.SharedMemory(create=True, size=100); block.close(); block.unlink()
+""",
+    "joblib": """
+import joblib, numpy
+from joblib.externals.loky import get_reusable_executor
+big = numpy.ones(400_000)
+assert joblib.Parallel(n_jobs=2)(joblib.delayed(numpy.sum)(big) for _ in range(2)) == [400_000] * 2
+get_reusable_executor().shutdown()
+""",
+    "files": """
+import os, shutil, sqlite3, tempfile
+with tempfile.TemporaryDirectory() as folder:
+    database = sqlite3.connect(folder + "/a.db")
+    database.executescript("pragma journal_mode=wal; create table t(x); insert into t values (1); vacuum")
+    database.close()
+    os.makedirs("a/b"); shutil.copy(folder + "/a.db", "a"); os.rename("a/a.db", "a/b/a.db")
+    shutil.move("a/b/a.db", agora_output("a.db"))
+""",
+    "identity": """
+import getpass, os, pathlib, psutil, socket, uuid, zoneinfo
+assert getpass.getuser() and os.access(pathlib.Path.home(), os.W_OK) and socket.gethostname() and uuid.uuid1()
+assert psutil.Process().memory_info().rss and psutil.virtual_memory().total and os.cpu_count()
+""",
+    "matplotlib": """
+import glob, matplotlib, matplotlib.pyplot as plt
+plt.title("text"); plt.savefig("a.png"); plt.close()
+assert glob.glob(matplotlib.get_cachedir() + "/fontlist*")
+""",
+    "tables": """
+import pandas, polars
+pandas.DataFrame({"k": [1, 1, 2] * 100_000, "v": 1}).to_parquet("t.parquet")
+assert pandas.read_parquet("t.parquet").groupby("k").v.sum().tolist() == [200_000, 100_000]
+assert polars.read_parquet("t.parquet").group_by("k").len().height == 2
+""",
+}
+
+
+async def test_ordinary_work_runs_inside(alice):
+    for name, code in WORK.items():
+        reply = await alice.run(code)
+        assert (name, reply["success"], reply["stderr"].replace(FONT_NOTICE, "").strip()) == (name, True, ""), reply
+
+
+FONT_NOTICE = "Matplotlib is building the font cache; this may take a moment."
