@@ -73,11 +73,13 @@ async def test_markup_stays_text_and_html_is_confined(page, url, http):
     odd = dict.fromkeys(["code", "stdout", "tool_calls", "saved_files", "displays", "duration_ms"], (1, {"a": [None]}))
     await post(http, url, run(markup, success=False, displays=displays, tool_calls=[call], saved_files=files, **texts))
     await post(http, url, run("odd", **odd), {"type": "tool_search", "query": {"a": 1}, "matched_tools": [1, None]})
+    await post(http, url, run(saved_files=[{"name": "a\u202etxt.exe"}]))
     answered = []
     page.on("response", lambda reply: answered.append(reply.url))
     await page.goto(url)
 
-    await expect(page.locator(".entry")).to_have_count(3)
+    await expect(page.locator(".entry")).to_have_count(4)
+    await expect(page.locator(".file").last).to_have_text("a⟨U+202E⟩txt.exe")
     entry = page.locator(".entry").first
     for part in ("h2", ".code pre", ".stdout", ".error", ".file", "summary b"):
         await expect(entry.locator(part)).to_have_text(markup)
@@ -134,6 +136,7 @@ async def test_filters_search_and_links_narrow_the_timeline(page, url, http):
     await expect(page.locator("#toast")).to_contain_text("no longer kept")
 
 
+@pytest.mark.slow
 async def test_the_keyboard_and_both_themes(page, url, http):
     await post(http, url, run("One"), run("Two", success=False))
     await page.context.grant_permissions(["clipboard-read", "clipboard-write"])
@@ -176,6 +179,7 @@ async def test_a_browser_that_reconnects_misses_nothing_and_sees_nothing_twice(p
         await expect(titles(page)).to_have_text(["anew"])
 
 
+@pytest.mark.slow
 async def test_a_long_history_is_a_sliding_window(page, url, http):
     async def numbers():
         shown = [int(title) for title in await titles(page).all_text_contents()]

@@ -194,6 +194,7 @@ def command(*arguments, **variables):
     return subprocess.Popen(argv, env={**os.environ, **variables}, text=True, **pipes)
 
 
+@pytest.mark.slow
 async def test_the_command_serves_until_it_is_stopped(tmp_path, http):
     (tmp_path / "page.yaml").write_text("auth: {tokens: {ann: '${ANN}'}}")
     variables = {"ANN": TOKENS["ann"], "ACTIVITY_UI_OPERATORS": "ann", "ACTIVITY_UI_TOKEN": "writer"}
@@ -209,6 +210,7 @@ async def test_the_command_serves_until_it_is_stopped(tmp_path, http):
             process.kill()
 
 
+@pytest.mark.slow
 def test_the_command_refuses_to_be_open_where_authentication_is_required():
     with command("--port", "0", AGORA_REQUIRE_AUTH="true") as process:
         try:

@@ -160,6 +160,29 @@ def test_a_batch_keeps_its_code_and_start_as_it_progresses(store):
     assert ask(store, HistoryView.running) == []
 
 
+def test_work_is_left_running_while_another_server_has_the_history_open(store, tmp_path):
+    store.append([run(type="code_started", job_id="j")])
+    with opened(tmp_path) as second:
+        second.end_unfinished("Gone.")
+    assert len(ask(store, HistoryView.running)) == 1
+
+
+def test_a_batch_stands_for_its_inputs_that_have_nothing_to_show(store):
+    store.append([run("batch", type="batch_progress", batch_id="b", total=3, completed=0)])
+    store.append(
+        [
+            run("silent", batch_id="b", job_id="1"),
+            run("printed", batch_id="b", job_id="2", stdout="x"),
+            run("of an unknown batch", batch_id="c", job_id="3"),
+        ]
+    )
+    assert len(stored(store)) == 4 and len(ask(store, HistoryView.running)) == 1
+    for page in (lambda v: v.entries_before(99, Filter()), lambda v: v.entries_changed_since(0, Filter())):
+        shown = [json.loads(body)["description"] for body in ask(store, page).events]
+        assert shown == ["of an unknown batch", "printed", "batch"]
+    assert ask(store, lambda view: view.entry_of(2)) == 1
+
+
 def test_every_query_is_confined_to_its_owner(store):
     store.append(
         run(owner, type="code_started", owner=owner, job_id="same", session_id=f"{owner}-s", server=f"{owner}-server")
@@ -193,6 +216,7 @@ def test_every_query_is_confined_to_its_owner(store):
         ("plot.png mean", ["b"]),
         ('"; --', []),
         ("42", ["c"]),
+        ("<td>", []),
     ],
 )
 def test_search_takes_words_literally_and_in_any_case(store, text, found):

@@ -15,8 +15,8 @@ logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 
-# `entry` is the id of the first event of a run or batch, and otherwise the event's own. Bodies have their own
-# table, so that a search does not read past megabytes of pictures.
+# `entry` is the id of the first event of a run or batch, and otherwise the event's own. It is negated for an event
+# that the timeline leaves to its batch. Bodies have their own table, so that a search does not read past pictures.
 _SCHEMA = """
 CREATE TABLE history (name TEXT NOT NULL, last_id INTEGER NOT NULL);
 CREATE TABLE events (

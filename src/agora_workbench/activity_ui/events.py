@@ -1,7 +1,9 @@
 """The kinds of event, their fields, and the limits that make any event safe to store and send."""
 
+import html
 import json
 import math
+import re
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -97,7 +99,15 @@ def story_key(event: Event) -> str | None:
         subject = event.get("job_id")
     else:
         subject = event.get("batch_id") if kind in ("batch_progress", "batch_cancelled") else None
-    return f"{subject}\n{event['server']}\n{event.get('owner', '')}" if subject else None
+    return _key(subject, event)
+
+
+def batch_key_if_silent(event: Event) -> str | None:
+    """For an input of a batch that succeeded with nothing to show, the story of the batch that counts it."""
+    if event["type"] != "code_executed" or "batch_id" not in event or is_failure(event):
+        return None
+    shows = any(event.get(name) for name in ("stdout", "stderr", "displays", "saved_files", "tool_calls"))
+    return None if shows else _key(event["batch_id"], event)
 
 
 def searchable_text(event: Event) -> str:
@@ -105,7 +115,7 @@ def searchable_text(event: Event) -> str:
     words: list[str] = []
     for name, value in event.items():
         if name == "displays":
-            words += [shown["data"][:MAX_TEXT_CHARS] for shown in value if shown["mime_type"].startswith("text/")]
+            words += map(_words_shown, value)
         elif name not in ("type", "timestamp", "state"):
             _collect_words(value, words)
     return storable("\n".join(words).lower())
@@ -123,6 +133,15 @@ def tool_calls_of(event: Event) -> list[Event]:
 
 def number(value: object) -> float:
     return value if isinstance(value, int | float) else 0
+
+
+def _key(subject: str | None, event: Event) -> str | None:
+    return f"{subject}\n{event['server']}\n{event.get('owner', '')}" if subject else None
+
+
+def _words_shown(display: Event) -> str:
+    text = display["data"][:MAX_TEXT_CHARS] if display["mime_type"].startswith("text/") else ""
+    return html.unescape(re.sub("<[^<>]*>", " ", text)) if display["mime_type"] == "text/html" else text
 
 
 def _collect_words(value: object, words: list[str]) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import re
 from collections import deque
 from contextlib import suppress
 from typing import Any
@@ -21,6 +22,7 @@ PROTOCOL_HEADER = "Agora-Activity"
 DROPPED_HEADER = "Agora-Dropped"
 MAX_EVENTS_PER_POST = 500
 _MAX_QUEUED_BYTES = 64 * 2**20
+_PASSING_TROUBLE = (httpx2.ReadTimeout, httpx2.ReadError, httpx2.WriteError, httpx2.RemoteProtocolError)
 _ALWAYS_SENT = {"description": None, "session_id": None}
 
 
@@ -56,9 +58,7 @@ class Forwarder:
             await asyncio.wait([task], timeout=self._timeout)
             task.cancel()
             await asyncio.wait([task])
-        self._lose(len(self._queue))
-        self._queue.clear()
-        self._queued_bytes = 0
+        self._lose_queued()
         if azure := self._azure:
             self._azure = None
             await azure.close()
@@ -76,8 +76,10 @@ class Forwarder:
         self._wake.set()
 
     async def _keep_posting(self) -> None:
+        # A proxy in the environment cannot reach this machine's loopback.
+        is_remote = not re.match(r"https?://(localhost|127[\d.]+|\[::1\])([:/]|$)", self._url)
         # Making a client loads the certificate store, which would hold up the event loop.
-        async with await asyncio.to_thread(httpx2.AsyncClient, timeout=self._timeout) as client:
+        async with await asyncio.to_thread(httpx2.AsyncClient, timeout=self._timeout, trust_env=is_remote) as client:
             while self._queue or not self._stopping:
                 if not self._queue:
                     await self._wake.wait()
@@ -118,6 +120,9 @@ class Forwarder:
         except Exception as error:  # The outermost handler of this task; credentials raise many kinds.
             problem = f"{type(error).__name__} {error}".strip()
             self._page_is_ours = None
+            # The rest would fail too, and trying each would take time from the server's callers.
+            if not isinstance(error, _PASSING_TROUBLE):
+                self._lose_queued()
         if not problem:
             self.unreported_drops -= reported
         else:
@@ -137,6 +142,11 @@ class Forwarder:
             self._azure = DefaultAzureCredential()
         token = await self._azure.get_token(f"{self._audience.removesuffix('/.default')}/.default")
         return {"Authorization": f"Bearer {token.token}"}
+
+    def _lose_queued(self) -> None:
+        self._lose(len(self._queue))
+        self._queue.clear()
+        self._queued_bytes = 0
 
     def _lose(self, count: int) -> None:
         self.dropped += count

@@ -67,7 +67,8 @@ class Metrics:
             self._count("executions", "success" if event.get("success") else event.get("error_type") or "exception")
             self._histograms["execution"].observe(event.get("duration_ms"))
             self._histograms["queue_wait"].observe(event.get("queued_ms"))
-            self._kernel_deaths += _lost_its_kernel(event)
+            # A session reports its own kernel's death; a batch's input has only this event.
+            self._kernel_deaths += bool(event.get("batch_id")) and event.get("error_type") == "kernel_died"
             for call in tool_calls_of(event):
                 self._tally_tool_call(call)
         elif kind == "tool_called":
@@ -100,9 +101,7 @@ class Metrics:
         from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
         tallies = [Reading(name, text, self._counters[name], label, True) for name, (text, label) in _COUNTERS.items()]
-        deaths = Reading(
-            "kernel_deaths", "Kernels that crashed, or had to be killed.", self._kernel_deaths, is_counter=True
-        )
+        deaths = Reading("kernel_deaths", "Kernels that died.", self._kernel_deaths, is_counter=True)
         for reading in (*tallies, deaths, *readings):
             kind = CounterMetricFamily if reading.is_counter else GaugeMetricFamily
             family = kind(f"agora_{reading.name}", reading.help, labels=[reading.label] if reading.label else [])
@@ -115,13 +114,6 @@ class Metrics:
         for name, histogram in self._histograms.items():
             buckets = list(zip([*map(str, map(float, _BUCKETS)), "+Inf"], accumulate(histogram.counts), strict=True))
             yield HistogramMetricFamily(f"agora_{name}_seconds", _HISTOGRAMS[name], buckets, histogram.total)
-
-
-def _lost_its_kernel(run: Event) -> bool:
-    was_killed = (
-        run.get("error_type") in ("out_of_memory", "timeout", "cancelled") and run.get("state", "kept") != "kept"
-    )
-    return was_killed or run.get("error_type") == "kernel_died"
 
 
 @dataclass(eq=False)

@@ -69,16 +69,18 @@ class HistoryView:
         return (self._run(query, count=count, **values).fetchone() or [0])[0]
 
     def entries_before(self, entry: int, wanted: Filter) -> Page:
-        return self._page(wanted, "entry < :start", "DESC", entry)
+        return self._page(wanted, "entry > 0 AND entry < :start", "DESC", entry)
 
     def entries_after(self, entry: int, wanted: Filter) -> Page:
         return self._page(wanted, "entry > :start", "ASC", entry)
 
     def entries_changed_since(self, event_id: int, wanted: Filter) -> Page:
-        return self._page(wanted, "entry IN (SELECT entry FROM events WHERE id > :start)", "DESC", event_id)
+        return self._page(
+            wanted, "entry IN (SELECT entry FROM events WHERE id > :start AND +entry > 0)", "DESC", event_id
+        )
 
     def entry_of(self, event_id: int) -> int | None:
-        query = f"SELECT entry FROM events WHERE (id = :id OR entry = :id) AND +{self._visible}"
+        query = f"SELECT abs(entry) FROM events WHERE (id = :id OR entry = :id) AND +{self._visible}"
         return (self._run(query, id=event_id).fetchone() or [None])[0]
 
     def owner_of(self, session_id: str) -> str | None:

@@ -1,5 +1,6 @@
 """Writes events to a page's history, and lends out connections that read it."""
 
+import fcntl
 import json
 import sqlite3
 import threading
@@ -7,6 +8,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import astuple, dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from .events import (
     PROGRESS_TYPES,
     RUN_ENDS,
     Event,
+    batch_key_if_silent,
     bounded,
     encode,
     is_failure,
@@ -61,12 +64,21 @@ class EventStore:
         self._retention = retention
         self._lock = threading.Lock()
         self._db = open_database(path)
+        # Every process that has the history open holds a shared lock on this.
+        self._presence = path.with_suffix(".lock").open("ab")
+        try:
+            fcntl.flock(self._presence, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._is_alone = True
+        except BlockingIOError:
+            self._is_alone = False
+        fcntl.flock(self._presence, fcntl.LOCK_SH)
         self._events_since_pruning = self._bytes_since_pruning = 0
         self.prune()
 
     def close(self) -> None:
         with self._lock:
             self._db.close()
+            self._presence.close()
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
@@ -91,16 +103,18 @@ class EventStore:
             self._retention.apply(self._db)
             self._events_since_pruning = self._bytes_since_pruning = 0
 
-    def record_drops(self, server: str, count: int) -> None:
+    def record_drops(self, server: str, dropped: int) -> None:
         with self._lock:
             self._db.execute(
                 "INSERT INTO drops VALUES (?, ?, ?) "
                 "ON CONFLICT DO UPDATE SET count = count + excluded.count, last_time = excluded.last_time",
-                [storable(server), count, time.time()],
+                [storable(server), dropped, time.time()],
             )
 
     def end_unfinished(self, reason: str) -> None:
         """Give an end to the runs and batches that were going on when their server vanished."""
+        if not self._is_alone:  # They may be another server's, and alive.
+            return
         with self.reading() as db:
             query = "SELECT json FROM events INDEXED BY running_events JOIN bodies USING (id) WHERE running"
             rows = db.execute(f"{query} ORDER BY id").fetchall()
@@ -115,16 +129,21 @@ class EventStore:
         db, now = self._db, time.time()
         (last_id,) = db.execute("UPDATE history SET last_id = last_id + ? RETURNING last_id", [len(batch)]).fetchone()
         stories = [story_key(event) for event in batch]
+        folds = [batch_key_if_silent(event) for event in batch]
         query = f"SELECT story, entry FROM events WHERE story {_IN_LIST}"
-        entries: dict[str, int] = dict(db.execute(query, [json.dumps(stories)]))
+        entries: dict[str, int] = dict(db.execute(query, [json.dumps(stories + folds)]))
         continued: set[str] = set()
         rows, bodies, sessions = [], [], dict[tuple[str, str, str], _SessionNews]()
 
-        for event_id, (event, story) in enumerate(zip(batch, stories, strict=True), last_id - len(batch) + 1):
+        for event_id, event, story, fold in zip(count(last_id - len(batch) + 1), batch, stories, folds):
             if story in entries:
                 continued.add(story)
-            entry = entries.setdefault(story, event_id) if story else event_id
-            event["id"], event["entry"] = event_id, entry
+                fold = None
+            if fold in entries:
+                entry, story, event["folded"] = -entries[fold], None, True
+            else:
+                entry = entries.setdefault(story, event_id) if story else event_id
+            event["id"], event["entry"] = event_id, abs(entry)
             server, owner, session_id = event["server"], event.get("owner", ""), event.get("session_id")
             failed, running = is_failure(event), story is not None and is_unfinished(event)
             text = searchable_text(event)

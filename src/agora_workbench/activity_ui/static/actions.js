@@ -40,11 +40,17 @@ export async function showVariables(sessionId) {
   byId("variables-dialog").showModal();
   try {
     const { namespace, status, note } = await act("variables", sessionId);
-    const variables = Object.entries(namespace ?? {});
+    const isModule = (value) => value?.type === "module";
+    const variables = Object.entries(namespace ?? {}).sort(([, a], [, b]) => isModule(a) - isModule(b));
     const busy = status === "busy" && "Code is running, so these are the names that the last run left.";
     const remarks = [`${count(variables.length, "variable")}.`, busy, note].filter(Boolean).join(" ");
     const row = ([name, value]) =>
-      h("div.variable", null, h("dt", null, h("code", null, name), h("span", null, text(value?.type))), h("dd", null, text(value?.repr)));
+      h(
+        "div.variable",
+        null,
+        h("dt", null, h("code", null, name), h("span", null, text(value?.type))),
+        !isModule(value) && h("dd", null, text(value?.repr)),
+      );
     fill(list, h("p.aside", null, remarks), h("dl", null, variables.map(row)));
   } catch (error) {
     say(error.message);

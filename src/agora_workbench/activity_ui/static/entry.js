@@ -2,7 +2,7 @@
 
 import { stopButton } from "./actions.js";
 import { copy, h, refill } from "./dom.js";
-import { amount, duration, elapsed, list, moment, shortId, terminalText, text } from "./format.js";
+import { amount, duration, elapsed, list, moment, shortId, terminalText, text, undisguised } from "./format.js";
 import { highlightPython } from "./highlight.js";
 import { icon } from "./icons.js";
 import { describeNote } from "./notes.js";
@@ -50,10 +50,7 @@ export class Entry {
     const facts = Object.assign({}, ...events, end, { timestamp: events[0].timestamp });
     facts.description = events.findLast((event) => event.description)?.description;
     this.element ??= h("article.entry", { id: `event-${this.id}`, tabindex: -1 }, this.#part("mark"), this.#part("body"));
-    // A batch's own entry has the code, so an input with nothing to show needs only a line.
-    const isSilent = end?.success && !["stdout", "stderr", "displays", "saved_files", "tool_calls"].some((key) => end[key]?.length);
-    if (facts.batch_id && isSilent && this.#events.size === 1) this.#drawNote({ ...facts, type: "batch_input" });
-    else if (end || RUN_PROGRESS.includes(facts.type)) this.#drawRun(facts, end);
+    if (end || RUN_PROGRESS.includes(facts.type)) this.#drawRun(facts, end);
     else if (this.#events.has("batch_progress")) this.#drawBatch(facts);
     else this.#drawNote(facts);
     return this.element;
@@ -142,6 +139,7 @@ export class Entry {
         h("button.quiet.copy-link", { onclick: copyLink, "aria-label": "Copy link", title: "Copy link (C)" }, icon("link")),
         overview.standalone && h("a.chip", { href: addressOf({ server: facts.server }), title: "Show only this server" }, facts.server),
         showSession && h("a.chip", { href: addressOf({ session: facts.session_id }), title: "Show only this session" }, shortId(facts.session_id)),
+        amount(facts.number) > 0 && !facts.batch_id && h("span", null, `cell ${facts.number}`),
         status === "running" ? stopwatch(facts.timestamp) : facts.duration_ms != null && h("span", null, duration(facts.duration_ms)),
         h("a.permalink", { href: address, title: date.toLocaleString() }, h("time", { datetime: date.toISOString() }, moment(facts.timestamp))),
         status === "running" && stopButton(facts),
@@ -158,7 +156,7 @@ function codeBlock(source, linesShown) {
   const code = source.replace(/^\n+/, "").trimEnd();
   if (!code) return null;
   const lines = code.split("\n").length;
-  const block = h("pre", { tabindex: 0 }, h("code", null, highlightPython(code)));
+  const block = h("pre", { tabindex: 0 }, h("code", null, highlightPython(undisguised(code))));
   const copyButton = h("button.quiet.copy-code", { onclick: () => copy(source, "Code"), "aria-label": "Copy code", title: "Copy code" }, icon("copy"));
   // Hiding a line or two saves no room, and what a search found must be in sight.
   if (lines <= linesShown + 3 || currentView().q) return [block, copyButton];

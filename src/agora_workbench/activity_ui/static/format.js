@@ -45,6 +45,10 @@ export function age(timestamp) {
 /** The ids of one server begin alike, so their ends tell them apart. */
 export const shortId = (id) => (text(id).length > 16 ? text(id).slice(-6) : text(id));
 
+/** Characters that reorder text can make code or a file name read as something else, so they are spelled out. */
+export const undisguised = (value) =>
+  value.replace(/[\u202a-\u202e\u2066-\u2069]/g, (mark) => `⟨U+${mark.codePointAt(0).toString(16).toUpperCase()}⟩`);
+
 /** Output as a terminal would leave it: without escape codes, and with only the last state of a progress bar. */
 export function terminalText(value) {
   return text(value)

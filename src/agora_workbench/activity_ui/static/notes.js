@@ -6,7 +6,7 @@ import { fileChip } from "./outputs.js";
 
 const ITEMS_SHOWN = 8;
 // Our servers' own descriptions of these events only say again what the sentence does.
-const RESTATEMENT = /^(Searched|Loaded|Planned|Send|Received|Called) /;
+const RESTATEMENT = /^(Searched|Loaded|Planned|Send|Receive|Called) /;
 
 const strong = (value) => h("b", null, text(value));
 const quoted = (value) => strong(`“${text(value)}”`);
@@ -71,7 +71,6 @@ const NOTES = {
       event.source_server ? [" from ", strong(event.source_server)] : "",
     ],
   }),
-  batch_input: () => ({ symbol: "check", sentence: "Batch input done" }),
   batch_cancelled: (event) => ({
     symbol: "stop",
     sentence: [event.success === false ? "Could not stop the batch " : "Stopped the batch ", strong(shortId(event.batch_id))],

@@ -2,7 +2,7 @@
 
 import { download } from "./actions.js";
 import { h } from "./dom.js";
-import { amount, count, duration, list, size, terminalText, text } from "./format.js";
+import { amount, count, duration, list, size, terminalText, text, undisguised } from "./format.js";
 import { icon } from "./icons.js";
 import { currentTheme, onThemeChange } from "./theme.js";
 import { overview } from "./view.js";
@@ -107,7 +107,7 @@ export function savedFiles(run) {
 
 export function fileChip(file, sessionId) {
   const [name, url] = [text(file.name), text(file.download_url)];
-  const label = (symbol) => [icon(symbol), h("span.name", null, name), h("span.size", null, size(file.size_bytes))];
+  const label = (symbol) => [icon(symbol), h("span.name", null, undisguised(name)), h("span.size", null, size(file.size_bytes))];
   const link = /^https?:\/\//i.test(url) && { href: url, rel: "noreferrer", target: "_blank" };
   if (!overview.actions.includes("download") || !sessionId) {
     return link ? h("a.file", link, label("download")) : h("span.file", null, label("file"));

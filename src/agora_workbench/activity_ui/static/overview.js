@@ -77,7 +77,7 @@ function drawToolbar(view) {
   const title = session ? titleOf(session) : view.session ? `Session ${shortId(view.session)}` : view.server || "All activity";
   byId("title").textContent = title;
   document.title = `${title} · ${overview.name ?? "Agora Workbench"}`;
-  const facts = session ? [session.session_id, stateOf(session)] : [];
+  const facts = session ? [stateOf(session), session.session_id] : [];
   refill(byId("subtitle"), facts, () => facts.map((fact) => ` · ${fact}`));
   byId("failures").ariaPressed = String(Boolean(view.failures));
   if (document.activeElement !== byId("search")) byId("search").value = view.q;

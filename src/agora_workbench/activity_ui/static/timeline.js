@@ -8,7 +8,6 @@ import { changeView, currentView } from "./view.js";
 
 const ENTRIES_WHILE_FOLLOWING = 80;
 const MAX_ENTRIES = 240;
-const MAX_WAITING_EVENTS = 2000;
 
 export class Timeline {
   #entries = new Map();
@@ -16,6 +15,7 @@ export class Timeline {
   #waiting = [];
   #isLoading = false;
   #isFollowing = true;
+  #lastTop = 0;
   #drawTimer = null;
   #drawDelay = 0;
   // Replies to requests made for an earlier view are recognised by this, and ignored.
@@ -34,12 +34,11 @@ export class Timeline {
     this.#newer.onclick = () => this.#extend("after");
     byId("latest").onclick = () => this.showLatest();
 
-    let lastTop = 0;
     this.#scroller.addEventListener("scroll", () => {
       const { scrollTop, scrollHeight, clientHeight } = this.#scroller;
       if (scrollHeight - scrollTop - clientHeight < 24) this.#follow(this.#newer.hidden);
-      else if (scrollTop < lastTop) this.#follow(false);
-      lastTop = scrollTop;
+      else if (scrollTop < this.#lastTop) this.#follow(false);
+      this.#lastTop = scrollTop;
       if (this.#isFollowing) return;
       if (scrollTop < 600) this.#extend("before");
       else if (scrollHeight - scrollTop - clientHeight < 600) this.#extend("after");
@@ -86,6 +85,8 @@ export class Timeline {
   }
 
   receive(event) {
+    // A batch's progress stands for its inputs that have nothing to show.
+    if (event.folded) return;
     this.#waiting.push(event);
     this.#drawSoon();
   }
@@ -130,9 +131,7 @@ export class Timeline {
     // Only the server can tell what a search or the failure filter matches.
     if ((q || failures) && events.length) this.#searchAgain();
     const isNew = (event) => !q && !failures && event.id > this.#searchedTo && this.#covers(event.entry);
-    const isFlood = events.length > MAX_WAITING_EVENTS && !this.#isFollowing;
-    if (isFlood) this.#newer.hidden = false;
-    this.#add(events.filter((event) => this.#entries.has(event.entry) || (!isFlood && isNew(event))));
+    this.#add(events.filter((event) => this.#entries.has(event.entry) || isNew(event)));
     // A busy agent must not keep the browser busy too.
     this.#drawDelay = Math.min(1500, 20 * (performance.now() - started));
   }
@@ -212,7 +211,10 @@ export class Timeline {
 
   #stayAtEnd() {
     const scroller = this.#scroller;
-    if (this.#isFollowing) scroller.scrollTop = scroller.scrollHeight;
+    if (this.#isFollowing) {
+      scroller.scrollTop = scroller.scrollHeight;
+      this.#lastTop = scroller.scrollTop;
+    }
     byId("latest").hidden = this.#newer.hidden && scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 24;
   }
 

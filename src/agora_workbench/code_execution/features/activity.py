@@ -15,6 +15,7 @@ from ...errors import WorkbenchError
 from ..session_choice import DEFAULT_NAME, requested_name
 from .data import DataFeature
 from .feature import Feature
+from .notebook import NotebookFeature
 
 if TYPE_CHECKING:
     from ..core import Core
@@ -69,7 +70,7 @@ class ActivityFeature(Feature):
         return await self._session(owner, session_id).inspect()
 
     async def _notebook(self, owner: str, session_id: str, _: str) -> dict[str, Any]:
-        name = await self.core.export_notebook(self._session(owner, session_id))
+        name = await self.core.feature(NotebookFeature).export(self._session(owner, session_id))
         return await self._download(owner, session_id, name)
 
     async def _download(self, owner: str, session_id: str, name: str) -> dict[str, Any]:
