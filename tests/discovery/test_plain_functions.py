@@ -1,9 +1,12 @@
+import subprocess
 import sys
 import textwrap
 
 import pytest
 
 from agora_workbench.discovery.docstrings import parse_docstring
+from agora_workbench.discovery.domain_tools import DomainTools
+from agora_workbench.discovery.notebook_setup import notebook_setup
 from agora_workbench.discovery.tool_schema import catalog_entry
 from agora_workbench.discovery.tool_sources import read_source
 from agora_workbench.errors import ConfigError
@@ -196,11 +199,19 @@ def test_a_package_offers_its_modules_and_re_exports_once(tmp_path):
     assert tools_of(tmp_path, "pkg/deep/more.py")["c"].module == "pkg.deep.more"
 
 
+def test_notebook_set_up_keeps_files_of_one_name_apart(tmp_path):
+    files = {"a/statistics.py": "def one(): return 1", "b/statistics.py": "def two(): return 2"}
+    write(tmp_path, files)
+    code = notebook_setup(DomainTools(None, list(files), tmp_path).kernel_settings(), ())
+    done = subprocess.run([sys.executable, "-I", "-c", f"{code}\nprint(one(), two())"], capture_output=True, text=True)
+    assert done.stdout == "1 2\n", done.stderr
+
+
 def test_a_syntax_error_names_the_lost_tools_and_the_line(tmp_path):
     write(tmp_path / "tools", {"bad.py": "def lost():\n    return (", "good.py": "def kept(): ..."})
     source = read_source("tools", tmp_path)
-    assert [tool.name for tool in source.tools] == ["kept"]
-    assert all(part in source.problems[0] for part in ("lost", "bad.py", "line 2"))
+    assert [tool.signature for tool in source.tools] == ["lost(...)", "kept()"]
+    assert all(part in source.problems[0] for part in ("bad.py", "line 2"))
 
 
 @pytest.mark.parametrize(
@@ -215,7 +226,7 @@ def test_files_are_decoded_as_python_does(tmp_path, data):
     assert tools_of(tmp_path, "t.py")["f"].description == "Café"
 
 
-@pytest.mark.parametrize("entry", ["missing.py", "some/folder", "", "notes.txt"])
+@pytest.mark.parametrize("entry", ["missing.py", "some/folder", "", "notes.txt", "statistics"])
 def test_an_unusable_entry_is_refused(tmp_path, entry):
     write(tmp_path, {"notes.txt": ""})
     with pytest.raises(ConfigError, match="tools: "):

@@ -4,8 +4,11 @@ import json
 import sys
 from pathlib import Path
 
+import anyio
 import httpx2
+import nbformat
 import pytest
+from nbclient import NotebookClient
 
 from agora_workbench import State, StateTransition, ToolDefinition, ToolParameter, ToolRegistry, discover_skills
 from tests.discovery.files import write
@@ -44,6 +47,12 @@ FILES = {
 
         def echo(value):
             return value
+
+        def _logged(function):
+            return lambda *args, **kwargs: function(*args, **kwargs)
+
+        @_logged
+        def shake(times=1): ...
 
         def jam():
             raise ProbeError("the probe is stuck")
@@ -141,6 +150,7 @@ async def test_errors_can_be_caught_and_are_traced(agent):
     [
         ("read_probe(prob=1)", ["'prob'", "probe", "scale"]),
         ("crop(sise=1)", ["'sise'", "size", "box", "out"]),
+        ("shake(tims=2)", ["'tims'", "shake(times=1)"]),
         ("crop()", ["missing", "size"]),
         ("crop(1, size=2)", ["multiple values", "box"]),
         ("await settle(secs=1)", ["'secs'", "seconds"]),
@@ -197,6 +207,17 @@ async def test_a_tool_imports_its_neighbour_inside_the_sandbox(agent):
 async def test_tools_are_not_listed_as_variables(agent):
     session_id = (await agent.run("x = 1"))["session_id"]
     assert list((await agent.call("{n}_inspect_session", session_id=session_id))["namespace"]) == ["x"]
+
+
+async def test_an_exported_notebook_has_the_tools(agent, served, tmp_path):
+    reply = await agent.run("list_tools()\nprint(read_probe(open_probe()), crop(3), from_neighbour())")
+    exported = await agent.call("{n}_export_session", session_id=reply["session_id"])
+    (path,) = served[2].glob(f"state/*/outputs/*/{exported['name']}")
+    notebook = nbformat.read(path, as_version=4)
+    client = NotebookClient(notebook, timeout=120, resources={"metadata": {"path": str(tmp_path)}})
+    await anyio.to_thread.run_sync(client.execute)
+    printed = "".join(output.text for output in notebook.cells[-1].outputs)
+    assert printed.endswith("{'value': 1.0} [3, (1, 2), PosixPath('a.png')] 42\n")
 
 
 async def test_a_small_registry_is_summarised_and_is_no_mcp_tool(agent):

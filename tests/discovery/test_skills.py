@@ -20,6 +20,8 @@ FORMS = {
     "colon on the next line": CLEAN.replace(f' "{DESCRIPTION}"', "\n  Use when: it's café time").encode(),
     "metadata list": CLEAN.replace("states: [a.x, a.y]", "metadata:\n\tstates:\n\t- a.x\n\t- a.y").encode(),
     "metadata text": CLEAN.replace("states: [a.x, a.y]", 'metadata:\n  states: "a.x, a.y"').encode(),
+    "no-break spaces": CLEAN.replace("name: ", "name:\N{NO-BREAK SPACE}").encode(),
+    "colour codes": CLEAN.replace("café", "\x1b[31mcafé\x1b[0m").encode(),
     "all at once": CLEAN.replace('"', "").replace("\n", " \r\n").encode("utf-8-sig"),
 }
 

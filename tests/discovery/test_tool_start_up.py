@@ -32,9 +32,8 @@ async def test_broken_and_clashing_tools_are_reported_and_the_rest_work(tmp_path
             error = (await agent.run(f"{name}()"))["error"]
             assert error.startswith(f"ImportError: The tool '{name}'") and reason in error
         assert "Unavailable" in (await agent.call("search_{n}_tools", query="declared"))["tools"][0]["to_access"]
-    for name in ("needs_package", "exits", "crashes", "declared"):
+    for name in ("needs_package", "exits", "crashes", "declared", "unparsable"):
         assert f"cannot be imported: {name}." in caplog.text
-    assert "The tools unparsable in" in caplog.text
     assert "'filter' of statistics hides the Python builtin" in caplog.text
     assert "'twin' of statistics hides the tool of the same name" in caplog.text
     assert "'agora_output' of statistics has the name of a kernel helper" in caplog.text
@@ -55,6 +54,16 @@ async def test_a_module_that_starts_a_thread_still_gives_tools(tmp_path):
     write(tmp_path, {"busy.py": f"{source}def is_running(): return t.is_alive()"})
     async with serve(tmp_path, tools=["busy.py"]) as agent:
         assert await agent.output("is_running()") == "True"
+
+
+async def test_objects_from_a_tool_survive_a_restart(tmp_path):
+    source = "class Box:\n    size = 1\ndef make(): return Box()\ndef is_box(value): return isinstance(value, Box)"
+    write(tmp_path, {"json.py": source})
+    async with serve(tmp_path, tools=["json.py"]) as agent:
+        await agent.output("box, alias = make(), is_box")
+    async with serve(tmp_path, tools=["json.py"]) as agent:
+        reply = await agent.run("alias(box)")
+    assert (reply["stdout"].strip(), [call["tool_name"] for call in reply["tool_calls"]]) == ("True", ["is_box"])
 
 
 @pytest.mark.slow

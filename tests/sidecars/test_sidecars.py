@@ -99,7 +99,7 @@ async def test_a_failed_start_shows_the_log_and_stops_the_earlier_ones(tmp_path)
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"health_path": "/missing", "readiness_timeout_s": 3}, "(?s)not ready within 3 s.*loading"),
+        ({"health_path": "/missing", "readiness_timeout_s": 1}, "not ready within 1 s.*/missing"),
         ({"command": ["no-such-program"], "use_env_python": False}, "Cannot run no-such-program"),
     ],
 )

@@ -37,6 +37,14 @@ def _descendants() -> list[int]:
     return found[1:]
 
 
+def _terminate_all() -> None:
+    os.killpg(0, signal.SIGTERM)
+    for pid in _descendants():
+        with contextlib.suppress(OSError):
+            if os.getpgid(pid) != os.getpgrp():
+                os.kill(pid, signal.SIGTERM)
+
+
 def _append(log_path: str, data: bytes) -> None:
     with contextlib.suppress(OSError):  # A full disk must not stop the sidecar.
         with open(log_path, "ab") as log:
@@ -78,15 +86,17 @@ def keep(log_path: str, command: list[str]) -> int:
         return 127
 
     code, deadline = None, None
-    while code is None and (deadline is None or time.monotonic() < deadline):
+    # While stopping, the grace also covers children: a shell that wraps the real sidecar ends at once.
+    while (time.monotonic() < deadline and (code is None or _descendants())) if deadline else code is None:
         ready = select.select([signals, output] if deadline else [signals, output, 0], [], [], deadline and 0.1)[0]
         if output in ready:
             _append(log_path, os.read(output, 65536))
         received = os.read(signals, 256) if signals in ready else b""
         if deadline is None and (0 in ready or signal.SIGTERM in received):
             deadline = time.monotonic() + GRACE_SECONDS
-            os.killpg(0, signal.SIGTERM)
-        code = _reap(sidecar.pid)
+            _terminate_all()
+        if (ended := _reap(sidecar.pid)) is not None:
+            code = ended
 
     give_up = time.monotonic() + GRACE_SECONDS
     while (survivors := _descendants()) and time.monotonic() < give_up:

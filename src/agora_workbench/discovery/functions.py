@@ -156,6 +156,13 @@ def define_tool(name: str, function: Function, defined_in: SourceModule, module:
     return tool
 
 
+def undescribed_tool(name: str, module: str) -> ToolDefinition:
+    """A function of a file that cannot be parsed here."""
+    tool = ToolDefinition(name=name, description=f"See help({name}).", module=module)
+    tool._signature = f"{name}(...)"
+    return tool
+
+
 def _signature(name: str, function: Function) -> str:
     def show(argument: ast.arg, default: ast.expr | None = None) -> str:
         text = f"{argument.arg}: {_annotation_text(argument.annotation)}" if argument.annotation else argument.arg

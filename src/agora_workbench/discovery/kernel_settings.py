@@ -24,7 +24,8 @@ def plain_function(tool: ToolDefinition) -> dict[str, Any]:
 def declared_function(tool: ToolDefinition) -> dict[str, Any]:
     """A tool whose parameters, defaults and help come from its `ToolDefinition`."""
     parameters = [_parameter(each) for each in tool.required_parameters]
-    parameters += ({**_parameter(each), "default": _pickled(each.default)} for each in tool.optional_parameters)
+    for each in tool.optional_parameters:
+        parameters.append({**_parameter(each), "default": _pickled(each.default), "shown": repr(each.default)})
     return {**plain_function(tool), "declared": {"parameters": parameters, "doc": _docstring(tool)}}
 
 

@@ -21,6 +21,8 @@ _MAX_FRONT_MATTER_CHARACTERS = 32 * 1024
 _MAX_NAME_CHARACTERS = 128
 _SKIPPED_FOLDERS = {".git", ".venv", ".ipynb_checkpoints", "node_modules", "__pycache__", "__MACOSX"}
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
+# Colour codes and control characters come along with pasted text, and YAML refuses them.
+_UNPRINTABLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # A `key: value` line with the more deeply indented lines that continue its value.
 _PLAIN_FIELD = re.compile(r"^( *)([\w-]+):[ \t]+(\S.*(?:\n\1[ \t]+\S.*)*)", re.MULTILINE)
 
@@ -161,7 +163,8 @@ def _front_matter(content: str) -> dict[str, Any]:
         )
     if len(match[1]) > _MAX_FRONT_MATTER_CHARACTERS:
         raise _UnusableSkillError(f"its front matter is longer than {_MAX_FRONT_MATTER_CHARACTERS} characters")
-    text = textwrap.dedent(re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(2), match[1]))
+    text = _UNPRINTABLE.sub("", match[1]).replace("\N{NO-BREAK SPACE}", " ")
+    text = textwrap.dedent(re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(2), text))
     # Prose that starts on the next line and holds a colon would be read as a mapping.
     text = re.sub(r"(?m)^description:[ \t]*\n +(?![- ])", "description: ", text)
     try:

@@ -153,12 +153,12 @@ class ToolDefinition(BaseModel):
     required_parameters: list[ToolParameter] = []
     optional_parameters: list[ToolParameter] = []
     return_spec: list[ReturnSpec] = []
-    module: str | None = Field(None, description="Default: `{package}.{name}`, with the registry's package.")
-    module_override: str | None = Field(None, description="Takes precedence over `module`.")
+    module: str | None = Field(default=None, description="Default: `{package}.{name}`, with the registry's package.")
+    module_override: str | None = Field(default=None, description="Takes precedence over `module`.")
     server_name: str | None = None
     state_transition: StateTransition = Field(default_factory=StateTransition)
-    affordances: list[str] = Field([], description="Other phrases that a search should find this tool by.")
-    id: int | None = Field(None, description="Set by the registry.")
+    affordances: list[str] = Field(default=[], description="Other phrases that a search should find this tool by.")
+    id: int | None = Field(default=None, description="Set by the registry.")
 
     # Set for a plain function, whose own signature says more than two lists of parameters can.
     _signature: str = PrivateAttr("")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import ConfigError
-from .functions import Function, SourceModule, define_tool, read_module
+from .functions import Function, SourceModule, define_tool, read_module, undescribed_tool
 from .tool_schema import ToolDefinition
 
 MAX_FILES = 2000
@@ -49,6 +49,8 @@ def read_source(entry: str, home: Path) -> ToolSource:
         raise ConfigError(f"tools: {path} is not a Python file (*.py), a folder or a wheel.")
     elif _is_project(path):
         source.requirement = f"-e {path.as_uri()}"
+        # An editable install puts this on the import path anyway; naming it gets its dot files hidden.
+        source.readable.append(path / "src" if (path / "src").is_dir() else path)
         for name, location in _project_modules(path).items():
             _add_tools(source, _Modules({name: location}), name)
         source.awaits_environment = not source.tools and not source.problems
@@ -147,8 +149,9 @@ def _add_tools(source: ToolSource, modules: _Modules, name: str) -> None:
     seen: set[tuple[str, Function]] = set()
     for module in modules.walk(name):
         if module.problem:
-            lost = f"The tools {', '.join(module.lost_functions)}" if module.lost_functions else "The tools"
-            source.problems.append(f"{lost} in {module.path} cannot be imported: {module.problem}")
+            source.problems.append(f"The tools in {module.path} cannot be described: {module.problem}")
+            # The kernel has the last word: its Python may be newer than ours.
+            source.tools += (undescribed_tool(name, module.name) for name in module.lost_functions)
         for tool_name, function, defined_in in modules.public(module):
             if (tool_name, function) not in seen:
                 seen.add((tool_name, function))
@@ -257,6 +260,8 @@ def _note_package(source: ToolSource, path: Path) -> None:
         is_package = False
     if not is_package:
         raise ConfigError(f"tools: {path} does not exist. Give a Python file, a folder or the name of a package.")
+    if entry.partition(".")[0] in sys.stdlib_module_names:
+        raise ConfigError(f"tools: '{entry}' is in the standard library. Wrap the functions that you want in a file.")
     # `package.module` names part of something that the dependencies install.
     source.requirement = "" if re.fullmatch(r"\w+(\.\w+)+", entry) else entry
 

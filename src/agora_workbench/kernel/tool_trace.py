@@ -77,7 +77,7 @@ class Trace:
             return text if len(value) <= _STRING_CHARACTERS else f"{text}... ({len(value):,} characters)"
         if isinstance(value, numbers.Integral) and int(value).bit_length() <= 64:
             return int(value)
-        if isinstance(value, float):
+        if isinstance(value, numbers.Real) and not isinstance(value, numbers.Rational):
             return float(value) if math.isfinite(value) else str(float(value))
         if not isinstance(value, (dict, list, tuple)) or depth >= _MAX_DEPTH:
             return self._placeholder(value)

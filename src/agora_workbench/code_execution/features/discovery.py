@@ -18,6 +18,7 @@ from ...discovery.backends import create_tool_search_backend
 from ...discovery.domain_tools import DomainTools
 from ...discovery.finder import ToolFinder
 from ...discovery.kernel_settings import summary
+from ...discovery.notebook_setup import notebook_setup
 from ...discovery.skills import Skill, skill_folder, skill_summary
 from ...discovery.state_graph import StateGraph
 from ...discovery.tool_registry import ToolRegistry
@@ -108,15 +109,19 @@ class DiscoveryFeature(Feature):
             await self._index(self._finder)
 
     def guidance(self) -> str:
-        tools = [tool for tool in self._tools.by_name().values() if tool.name not in self._unavailable]
+        tools = list(self._tools.by_name().values())
         search = f"search_{self._name}_tools"
         if not tools:
             return f"Find domain tools and skills with {search}." if self._finder else ""
         if len(tools) <= _MAX_SUMMARISED_TOOLS:
-            for lines in ([f"{t.signature}: {summary(t)}" for t in tools], [tool.signature for tool in tools]):
+            brief = [tool.signature + (" [unavailable]" if tool.name in self._unavailable else "") for tool in tools]
+            for lines in ([f"{line}: {summary(tool)}" for line, tool in zip(brief, tools, strict=True)], brief):
                 if len(listing := "\n- ".join(lines)) <= _MAX_SUMMARY_CHARACTERS:
                     return f"These functions are ready to call, with no import; help(name) tells more:\n- {listing}"
         return f"{len(tools)} domain functions are ready to call, with no import. Find them with {search}."
+
+    def notebook_setup(self) -> str:
+        return notebook_setup(self._tools.kernel_settings(), self._unavailable)
 
     def catalog(self) -> dict[str, Any]:
         tools = self._tools.by_name()

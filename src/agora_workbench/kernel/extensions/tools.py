@@ -56,6 +56,8 @@ def install(runtime: Runtime, settings: dict[str, Any]) -> dict[str, Any]:
             defaults: dict[str, Any] = {}
             if "declared" in tool:
                 function, defaults = _as_declared(name, function, tool["declared"])
+            elif name not in failed and _is_disguised(function, name):
+                function = _revealed(name, function, tool["signature"], tool["summary"])
             runtime.provide(name, traced(runtime, name, function, defaults))
     modules.extend_path()
     return {"failed": failed}
@@ -74,6 +76,28 @@ def _retrying(modules: ToolModules, module: str, name: str, summary: str) -> Cal
 
     unavailable.__doc__ = summary
     return unavailable
+
+
+def _is_disguised(function: Callable[..., Any], name: str) -> bool:
+    """Whether a decorator without `functools.wraps` has hidden the function's signature and docstring."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    takes_anything = code is not None and code.co_flags & inspect.CO_VARKEYWORDS and not code.co_argcount
+    return (
+        bool(takes_anything) and getattr(function, "__name__", "") != name and not inspect.iscoroutinefunction(function)
+    )
+
+
+def _revealed(name: str, function: Callable[..., Any], signature: str, summary: str) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except TypeError as error:
+            if str(error).startswith(f"{name}() "):
+                error.args = (f"{error}. Call it as: {signature}",)
+            raise
+
+    call.__doc__ = f"{signature}\n\n{summary}"
+    return call
 
 
 def _as_declared(
@@ -104,6 +128,7 @@ def _as_declared(
 
     tool: Any = async_call if inspect.iscoroutinefunction(function) else call
     tool.__doc__, tool.__signature__ = declared["doc"], signature
+    tool.__annotations__ = {}
     return tool, defaults
 
 
