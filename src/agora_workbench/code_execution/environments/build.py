@@ -1,7 +1,6 @@
 """Deciding whether an environment is ready, and building it when it is not."""
 
 import logging
-import shutil
 import tempfile
 import time
 from collections.abc import Iterable
@@ -84,8 +83,9 @@ async def _build(config: ServerConfig, recipe: Recipe, store: BuildStore, report
             facts = await installer.examine()
         # Read afresh, because building a project can write into its folder.
         environment = store.commit(prefix, facts, await _sources(recipe))
-    except BaseException:
-        shutil.rmtree(prefix, ignore_errors=True)
+    except Exception:
+        # A cancelled build is left for the next one to remove, so that the server stops at once.
+        await anyio.to_thread.run_sync(store.tidy)
         raise
     # In the default folder, an environment without our records is one that version 0.2.0 built.
     if config.build_dir is None and store.holds_other_environment():
