@@ -112,6 +112,7 @@ def test_the_constructors_arguments_come_from_the_file(home, monkeypatch):
         ("name: a\npublishers:\n  - type: local\n", r"line 3: publishers\[0\]: .*needs base_dir"),
         ("name: a\nsessions:\n  max_sessions: 0\n", "line [23]: sessions.*max_sessions"),
         ("name: a\nsessions:\n  data_manager_factory: x\n", "line 3: .*data_manager_factory"),
+        ("name: a\npublishers: [{type: local, base_dir: x}, {type: local, base_dir: y}]\n", "local"),
         ("name: a\nskills: [missing]\n", "missing, which does not exist"),
         ("name: a\ndependency_file: missing.txt\n", "Cannot read .*missing.txt"),
     ],

@@ -259,6 +259,8 @@ async def test_an_older_versions_environment_in_the_default_folder_is_set_aside(
     configure, tmp_path, wheels, monkeypatch
 ):
     monkeypatch.setenv("HOME", str(tmp_path))
+    # In a default container, root's default folder is outside its home.
+    monkeypatch.setattr("agora_workbench.reach.is_contained_root", lambda: False)
     config = configure("agora-sample==1", build_dir=None)
     prebuild(config.get_build_dir(), wheels, "agora-sample==4")
     await build_environment(config)
