@@ -20,10 +20,10 @@ _MAX_BODY_BYTES = 8192
 
 
 def action_route(
-    prefix: str, actions: Mapping[str, Action], history: History, current_viewer: Callable[[], Viewer]
+    prefix: str, actions: Mapping[str, Action], history: History, current_viewer: Callable[[], Awaitable[Viewer]]
 ) -> RouteSpec:
     async def act(request: Request) -> Response:
-        viewer, name = current_viewer(), request.path_params["name"]
+        viewer, name = await current_viewer(), request.path_params["name"]
         body = await read_json(request, _MAX_BODY_BYTES)
         if name not in actions:
             raise RequestError(404, f"This server has no such action. It has: {', '.join(actions) or 'none'}.")

@@ -27,16 +27,14 @@ class Feed:
     def __init__(
         self,
         history: History,
-        current_viewer: Callable[[], Viewer],
+        current_viewer: Callable[[], Awaitable[Viewer]],
         *,
         describe: Callable[[], dict[str, Any]],
-        catch_up: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
-        """`describe` adds to the overview. `catch_up` stores the events that are still queued."""
+        """`describe` adds to the overview."""
         self._history = history
-        self._current_viewer = current_viewer
+        self._viewer = current_viewer
         self._describe = describe
-        self._catch_up = catch_up
 
     def routes(self, prefix: str) -> list[RouteSpec]:
         handlers = {
@@ -46,12 +44,6 @@ class Feed:
             "/api/overview": self._overview,
         }
         return [(prefix + path, answering_errors(handler), ["GET"], False) for path, handler in handlers.items()]
-
-    async def _viewer(self) -> Viewer:
-        viewer = self._current_viewer()
-        if self._catch_up:
-            await self._catch_up()
-        return viewer
 
     async def _recent(self, request: Request) -> Response:
         wanted, after = _filter(request), whole_number("after", request.query_params.get("after"))

@@ -42,7 +42,7 @@ class ActivityPage:
         self.metrics.sources.append(self._readings)
         self.auth_config = auth_config
         self._history = History(state_dir / "activity.sqlite", Retention.from_env())
-        self._feed = Feed(self._history, self._viewer, describe=self._describe, catch_up=self.publisher._flush)
+        self._feed = Feed(self._history, self._viewer, describe=self._describe)
         self._unstored = self._recorded_drops = 0
         self._last_problem = ""
         self.publisher._on_publish += [_name_owner, trace_event]
@@ -98,7 +98,9 @@ class ActivityPage:
     def _lost(self) -> int:
         return self.publisher._overflowed + self._unstored
 
-    def _viewer(self) -> Viewer:
+    async def _viewer(self) -> Viewer:
+        # Whoever asks finds everything that happened before they did.
+        await self.publisher._flush()
         return Viewer.of_request(self.auth_config)
 
     def _describe(self) -> dict[str, Any]:

@@ -117,7 +117,7 @@ class HistoryView:
         rows = self._run(f"{query} AND type != 'output' AND {self._visible} ORDER BY entry, id LIMIT 400")
         events: dict[int, dict[str, Any]] = {}
         for event in (json.loads(body) for (body,) in rows):
-            first = events.get(event["entry"], event)
+            first = events.setdefault(event["entry"], event)
             events[event["entry"]] = first | event | {"timestamp": first["timestamp"]}
         return [
             {name: event.get(name) for name in _SUMMARY} | {"description": str(event.get("description", ""))[:200]}

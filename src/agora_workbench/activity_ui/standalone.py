@@ -65,9 +65,7 @@ class StandalonePage:
         self._writer_token = writer_token
         self._history = History(state_dir / "activity.sqlite", Retention.from_env())
         self._metrics = Metrics()
-        feed = Feed(
-            self._history, lambda: Viewer.of_request(auth_config), describe=lambda: {"standalone": True, "actions": []}
-        )
+        feed = Feed(self._history, self._viewer, describe=lambda: {"standalone": True, "actions": []})
         routes = [
             *StaticFiles(sign_in_provider(auth_config)).routes(""),
             *feed.routes(""),
@@ -89,6 +87,9 @@ class StandalonePage:
     async def running(self) -> AsyncIterator[None]:
         async with self._history.opened():
             yield
+
+    async def _viewer(self) -> Viewer:
+        return Viewer.of_request(self._auth_config)
 
     def _for_viewers(self, handler: Handler) -> Handler:
         async def guarded(request: Request) -> Response:

@@ -77,6 +77,8 @@ class ActivityFeature(Feature):
         session = self._session(owner, session_id)
         await self.core.host.stat_file(session.place, "outputs", name)
         url = self.core.feature(DataFeature).download_url(session, name)
+        if url is None:
+            raise WorkbenchError("This server makes no download links.")
         # Only the browser knows how it reaches the server, which may be through a tunnel.
         return {"path": url[url.rindex("/artifacts/") :]}
 
