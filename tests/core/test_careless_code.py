@@ -181,7 +181,8 @@ async def test_an_error_message_that_is_not_valid_text_still_arrives(agent):
 
 async def test_only_the_last_frame_of_a_progress_bar_is_kept(agent):
     reply = await agent.run(
-        "from tqdm import trange\nfor _ in trange(50, mininterval=0):\n    for _ in trange(5, mininterval=0, leave=False): pass"
+        "from tqdm import trange\nfor _ in trange(50, mininterval=0):\n"
+        "    for _ in trange(5, mininterval=0, leave=False): pass"
     )
     assert len(reply["stderr"].strip().splitlines()) == 1 and "50/50" in reply["stderr"]
 
@@ -202,5 +203,5 @@ async def test_new_sessions_draw_different_numbers(agent, draw):
 
 
 async def test_a_pool_can_run_a_function_from_the_cell(agent):
-    code = "import multiprocessing\ndef square(n): return n * n\nwith multiprocessing.Pool(2) as pool: print(pool.map(square, [2, 3]))"
-    assert await agent.output(code) == "[4, 9]"
+    await agent.output("import multiprocessing\ndef square(n): return n * n")
+    assert await agent.output("with multiprocessing.Pool(2) as pool: print(pool.map(square, [2, 3]))") == "[4, 9]"

@@ -40,7 +40,8 @@ async def test_a_reply_has_the_documented_keys_and_no_structured_content(agent):
         ("import asyncio\nawait asyncio.sleep(0, 'late')", "'late'"),
         ("import asyncio\nasyncio.run(asyncio.sleep(0, 3))", "3"),
         (
-            "import asyncio\nt = asyncio.create_task(asyncio.sleep(0, 1))\na = await t\nasyncio.run(asyncio.sleep(0, a))",
+            "import asyncio\nt = asyncio.create_task(asyncio.sleep(0, 1))\n"
+            "a = await t\nasyncio.run(asyncio.sleep(0, a))",
             "1",
         ),
         ("from IPython.display import Markdown\ndisplay(Markdown('**hi**'))\nprint('after')", "**hi**\nafter\n"),

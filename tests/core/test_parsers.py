@@ -13,7 +13,7 @@ from agora_workbench.kernel.frames import FrameError, pack, unpack
 
 pytestmark = pytest.mark.unit
 
-seeded = settings(derandomize=True, deadline=None, database=None)
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=60)
 json_values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),

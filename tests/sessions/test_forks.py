@@ -33,7 +33,7 @@ async def test_a_branchs_crash_names_its_cause_and_spares_its_parent(agent):
 @pytest.mark.parametrize(
     "use",
     [
-        "import pandas as pd\npd.DataFrame({'a': range(10**5)}).to_parquet('t.parquet')\nlen(pd.read_parquet('t.parquet'))",
+        "import pandas as pd\npd.DataFrame({'a': range(10**5)}).to_parquet('t')\nlen(pd.read_parquet('t'))",
         "import numpy as np\n(np.ones((500, 500)) @ np.ones((500, 500))).sum()",
         "import asyncio\nawait asyncio.sleep(0.01, 1)",
     ],

@@ -79,7 +79,7 @@ scaled(None)
 async def test_what_no_longer_loads_is_named_and_the_rest_loads(tmp_path):
     async with serve(tmp_path) as agent:
         await agent.output("""
-open("shapes.py", "w").write("class Old: pass\\nclass Picky:\\n    def __setstate__(self, state): raise ValueError('changed')")
+open("shapes.py", "w").write("class Old: pass\\nclass Picky: pass")
 import shapes
 shared = [1]
 old, picky = shapes.Old(), shapes.Picky()

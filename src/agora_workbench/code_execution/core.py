@@ -123,6 +123,7 @@ class Core:
             "instance": self.id_prefix,
             "isolation": host["isolation"]["level"],
             "start_method": host["start_method"],
+            "authenticated": is_real_auth(self.server.auth_config),
             "default_session": self.config.default_session,
             "load": {"sessions": counts["live"], "running": counts["running"]},
             **({"sidecars": host["sidecars"]} if host["sidecars"] else {}),

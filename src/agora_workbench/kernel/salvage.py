@@ -32,8 +32,6 @@ def _tolerant(opcode: bytes, operands: int) -> Callable[[Any], None]:
         depth, taken = len(self.stack) - operands, self.stack[-operands:]
         arguments = taken[-1] if type(taken[-1]) is tuple else ()
         reason = next((item.reason for item in (*taken, *arguments) if isinstance(item, _Broken)), None)
-        if reason is None and taken[0] is types.CodeType and not self.same_python:
-            reason = "it was defined under another version of Python"
         if reason is None:
             try:
                 return original(self)
@@ -60,15 +58,14 @@ class _Unpickler(pickle._Unpickler):  # pyright: ignore[reportAttributeAccessIss
         pickle.BUILD[0]: _tolerant(pickle.BUILD, 2),
     }
 
-    def __init__(self, file: IO[bytes], same_python: bool) -> None:
+    def __init__(self, file: IO[bytes]) -> None:
         super().__init__(file)
-        self.same_python = same_python
         self.spoiled: dict[int, tuple[Any, str]] = {}
 
 
-def load(file: IO[bytes], namespace: dict[str, Any], same_python: bool) -> tuple[dict[str, Any], dict[str, str]]:
+def load(file: IO[bytes], namespace: dict[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
     """Load a pickled dict of variables. Returns those that are whole, and the reason for each of the others."""
-    unpickler = _Unpickler(file, same_python)
+    unpickler = _Unpickler(file)
     values = unpickler.load()
     outside = {id(namespace), *(id(getattr(module, "__dict__", None)) for module in list(sys.modules.values()))}
     damage = {name: _damage(value, unpickler.spoiled, set(outside)) for name, value in values.items()}

@@ -11,6 +11,7 @@ import functools
 import importlib
 import io
 import linecache
+import marshal
 import os
 import pickle
 import sys
@@ -54,13 +55,10 @@ def load(runtime: Runtime, fd: int) -> dict[str, Any]:
         _loading["runtime"] = runtime
         start = file.tell()
         try:
-            # Bytecode from another Python can crash this one, so it is never built.
-            if facts["python"] != _PYTHON:
-                raise pickle.UnpicklingError
             values, skipped = pickle.load(file), {}
         except Exception:
             file.seek(start)
-            values, skipped = salvage.load(file, runtime.namespace, same_python=facts["python"] == _PYTHON)
+            values, skipped = salvage.load(file, runtime.namespace)
     runtime.namespace.update(values)
     return {"skipped": skipped, "variables": variables.outline(runtime)}
 
@@ -131,6 +129,9 @@ class _Pickler(cloudpickle.Pickler):
             # cloudpickle would give it a private copy of the globals that it uses.
             fields = {name: getattr(obj, name) for name in _FUNCTION_FIELDS}
             return cell_function, (obj.__code__, obj.__name__, obj.__closure__), fields, None, None, set_fields
+        if kind is types.CodeType:
+            # cloudpickle would drop its file name, and with it the source lines in tracebacks.
+            return code_object, (_PYTHON, marshal.dumps(obj))
         if kind is types.CellType:
             try:
                 return empty_cell, (), {"cell_contents": obj.cell_contents}, None, None, set_fields
@@ -149,6 +150,13 @@ def provided(name: str) -> Any:
 
 def cell_function(code: types.CodeType, name: str, closure: Any) -> types.FunctionType:
     return types.FunctionType(code, _loading["runtime"].namespace, name, None, closure)
+
+
+def code_object(python: list[int], data: bytes) -> types.CodeType:
+    # Bytecode from another Python can crash this one.
+    if python != _PYTHON:
+        raise ValueError(f"it was defined under Python {python[0]}.{python[1]}")
+    return marshal.loads(data)
 
 
 def empty_cell() -> types.CellType:

@@ -38,6 +38,8 @@ class Streams:
 
     def restore(self) -> None:
         """Undo whatever a cell did to the streams, so that later output is not lost."""
+        # First, because a wrapper that is dropped here closes the stream that it wrapped.
+        sys.stdout, sys.stderr = self._files
         for index, pipe in enumerate(self._pipes):
             os.dup2(pipe, index + 1)
             try:

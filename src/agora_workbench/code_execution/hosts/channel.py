@@ -12,6 +12,7 @@ from typing import Any
 from ...kernel.frames import MAX_DESCRIPTORS, MAX_FRAME_BYTES, FrameError, pack, unpack
 
 _CREDENTIALS = struct.Struct("3i")
+_MAX_UNSENT_FRAMES = 20_000
 _MAX_UNSENT_BYTES = 4 * MAX_FRAME_BYTES
 
 
@@ -33,6 +34,7 @@ class Channel:
         self._descriptors: list[int] = []
         self._greeted = False
         self._unsent: deque[tuple[memoryview, list[int]]] = deque()
+        self._unsent_bytes = 0
         sock.setblocking(False)
         if sys.platform == "linux":
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
@@ -59,8 +61,9 @@ class Channel:
                 return
             frame, fds = frame[sent:], () if sent else fds
             self._loop.add_writer(self._socket.fileno(), self._write_unsent)
-        elif sum(len(rest) for rest, _ in self._unsent) > _MAX_UNSENT_BYTES:
+        elif len(self._unsent) > _MAX_UNSENT_FRAMES or self._unsent_bytes > _MAX_UNSENT_BYTES:
             return self._break("it does not read the answers to its requests")
+        self._unsent_bytes += len(frame)
         self._unsent.append((frame, [os.dup(fd) for fd in fds]))
 
     def read(self) -> bool:
@@ -122,6 +125,7 @@ class Channel:
             frame, fds = self._unsent[0]
             if not (sent := self._write(frame, fds)):
                 return
+            self._unsent_bytes -= sent
             for fd in fds:
                 os.close(fd)
             if sent < len(frame):

@@ -41,24 +41,25 @@ async def install_layer(
     with tempfile.TemporaryDirectory() as scratch_name:
         scratch = Path(scratch_name)
 
-        async def uv(command: str, lines: list[str], *options: str | Path) -> None:
+        async def uv_install(lines: list[str], *options: str | Path) -> str:
             (scratch / "wanted.txt").write_text("\n".join(index + lines), encoding="utf-8")
             # Building a source package would run its code outside the sandbox.
-            wheels_only = ["--python", environment.python, "--only-binary", ":all:", "--quiet"]
-            arguments = [find_uv_bin(), "pip", command, *wheels_only, *options, "wanted.txt"]
-            await run_step("The install", arguments, env=_uv_env(), cwd=scratch, report=lambda _: None)
+            wheels_only = ["--python", environment.python, "--only-binary", ":all:"]
+            command, said = [find_uv_bin(), "pip", "install", *wheels_only, *options, "-r", "wanted.txt"], []
+            await run_step("The install", command, env=_uv_env(), cwd=scratch, report=said.append)
+            return "\n".join(said)
 
         try:
             with anyio.fail_after(INSTALL_TIMEOUT_S):
                 # What is already there may be imported, so it keeps its version.
                 (scratch / "present.txt").write_text("\n".join(map("==".join, present.items())), encoding="utf-8")
-                await uv("compile", requirements, "-c", "present.txt", "-o", "pins.txt", "--no-annotate", "--no-header")
-                pins = re.findall(r"^([\w.-]+)==(\S+)", (scratch / "pins.txt").read_text(encoding="utf-8"), re.M)
+                plan = await uv_install(requirements, "--dry-run", "--constraint", "present.txt")
+                pins = re.findall(r"^\s*\+ ([\w.-]+)==(\S+)", plan, re.MULTILINE)
                 new = [f"{name}=={version}" for name, version in pins if canonicalize_name(name) not in present]
                 if not new:
                     return None, []
                 # A hard link would let a kernel under the server's uid reach uv's cache.
-                await uv("install", new, "--no-deps", "--link-mode=copy", "--compile-bytecode", "--target", layer, "-r")
+                await uv_install(new, "--no-deps", "--link-mode=copy", "--compile-bytecode", "--target", layer)
             if await anyio.to_thread.run_sync(_size, layer) > room:
                 raise InstallError("The packages do not fit in the session's disk space (`sandbox.disk_mb`).")
         except BaseException as error:

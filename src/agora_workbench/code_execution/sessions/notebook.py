@@ -50,7 +50,9 @@ def _introduction(title: str, versions: dict[str, Any], references: dict[str, st
     parts = [
         f"# {title}",
         "To run it again, put the files that were uploaded to the session beside this notebook.",
-        f"<details><summary>Python {versions['python']} and its packages</summary>\n\n{_fenced(pins, '')}\n\n</details>",
+        f"<details><summary>Python {versions['python']} and its packages</summary>",
+        _fenced(pins, ""),
+        "</details>",
     ]
     if references:
         parts.append("The data that it used is listed in `DATA` below. Point each entry at your copy.")
