@@ -7,6 +7,9 @@ import pytest
 from fastmcp import Client
 from fastmcp.client.messages import MessageHandler
 from fastmcp.exceptions import ToolError
+from starlette.applications import Starlette
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
 
 from agora_workbench import WorkbenchError
 from agora_workbench.auth import create_static_auth_config
@@ -23,6 +26,7 @@ from .support import (
     ordinary_process,
     published_time_server,
     router,
+    serve_app,
     serve_ordinary,
     tool_names,
     wait_for_state,
@@ -299,3 +303,26 @@ async def test_a_subclass_implements_only_setup_tools(ordinary):
     async with Client(server.mcp) as in_memory:
         assert in_memory.server_info.name == "loud-connector"
         assert (await in_memory.call_tool("shout", {"text": "again"})).data == "AGAIN"
+
+
+async def test_a_server_that_answers_nonsense_affects_only_itself(ordinary):
+    tools = [{"name": "good", "inputSchema": {}}, {"name": "bad", "inputSchema": 5}, {"name": 7}, "text"]
+
+    async def answer(request):
+        message = await request.json()
+        results = {
+            "server/discover": {"supportedVersions": ["2026-07-28"], "capabilities": 1},
+            "tools/list": {"tools": tools, "nextCursor": "again"},
+            "tools/call": {"content": "not a list"},
+        }
+        if request.url.path.startswith("/broken") and message["method"] == "tools/list":
+            return Response("<html>", 500)
+        return JSONResponse({"jsonrpc": "2.0", "id": message["id"], "result": results[message["method"]]})
+
+    async with serve_app(Starlette(routes=[Route("/{name}/mcp", answer, methods=["POST"])])) as odd:
+        upstreams = {"plain": ordinary, "odd": f"{odd}/odd", "broken": f"{odd}/broken"}
+        async with router(upstreams).serving() as url, connect(url) as agent:
+            assert {"good", "bad", "echo"} & await tool_names(agent) == {"good", "echo"}
+            with pytest.raises(ToolError, match="not a valid tool result"):
+                await agent.call("good")
+            assert (await health(url))["problems"] == {"broken": "its tools cannot be listed: it answered HTTP 500"}

@@ -123,7 +123,7 @@ async def test_an_ordinary_server_is_governed_too(tmp_path):
         serve_ordinary() as upstream,
         gateway(upstream, tmp_path, allowed_tools=["echo", "hang"], max_calls_per_minute=1) as agent,
     ):
-        assert await tool_names(agent) == {"echo", "hang", "search_door_tools"}
+        assert await tool_names(agent) == {"echo", "hang"}
         assert await agent.client.list_resources() == []
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(agent.client.call_tool, "hang", {"journal": str(journal)})

@@ -18,7 +18,7 @@ DOMAIN_TOOLS = ["weigh", "wipe", "list_samples", "github.delete_repo"]
 
 def rules(**policy):
     listing = Listing([{"name": n} for n in MCP_TOOLS], [{"name": n} for n in DOMAIN_TOOLS], [], "lab")
-    return ToolRules(GatewayPolicy(**policy), listing, {"weigh": "measure"}), listing
+    return ToolRules(GatewayPolicy(**policy), listing, {"weigh": "measure"}, "search_door_tools"), listing
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,7 @@ async def test_each_caller_has_their_own_sessions(hub, name):
 
 
 async def test_a_session_is_the_same_directly_and_through_the_router(hub, lab):
-    for session in (None, "shared"):
+    for session in (None, "shared", "a b/c"):
         async with (
             connect(hub, name="lab", token=ALICE, session=session) as through,
             connect(lab, name="lab", token=ALICE, session=session) as direct,

@@ -132,12 +132,12 @@ class ConnectorServer(BaseMCPServer):
 
     async def _health_payload(self) -> dict[str, Any]:
         upstreams = self._watched.values()
-        problems = {upstream.name: upstream.problem for upstream in upstreams if upstream.problem}
+        problems = {upstream.name: upstream.trouble for upstream in upstreams if upstream.trouble}
         return {
             "status": "degraded" if problems else "healthy",
             "server": self.name,
             "type": type(self).__name__,
-            "upstreams": {upstream.name: "unavailable" if upstream.problem else "connected" for upstream in upstreams},
+            "upstreams": {upstream.name: "unavailable" if upstream.trouble else "connected" for upstream in upstreams},
             **({"problems": problems} if problems else {}),
             "instances": sorted({prefix for upstream in upstreams for prefix in upstream.instances}),
         }

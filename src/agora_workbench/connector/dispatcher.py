@@ -1,5 +1,6 @@
 """Identical code servers behind one address."""
 
+import hashlib
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +11,7 @@ from ..base.upstream import Json, NotDeliveredError, UpstreamError
 from .base import ConnectorServer
 from .dns import DnsWorkers
 from .models import DispatcherConfig, UpstreamConfig
-from .origin import MAX_SESSION_NAME, Origin
+from .origin import Origin
 from .placement import Placement, Placer, unavailable
 from .replies import CallRefusedError, explain, payload_of, with_payload
 from .routes import Route, all_routes
@@ -176,7 +177,7 @@ class DispatcherServer(ConnectorServer):
             holds = "holds" if known else "may hold"
             raise unavailable(owner, f"It {holds} this {argument}: try again shortly, or start a new session.")
         # Calls that go on using the old id all reach one replacement.
-        origin = replace(origin, session_name=f"rerouted-{identifier}"[:MAX_SESSION_NAME])
+        origin = replace(origin, session_name=f"rerouted-{hashlib.sha256(ascii(identifier).encode()).hexdigest()[:32]}")
         placement = await self._placer.for_name(origin)
         arguments = {name: value for name, value in arguments.items() if name != _SESSION_ID}
         return Placement(placement.worker, lost_on=owner.name), arguments, origin

@@ -47,7 +47,7 @@ class GatewayServer(ConnectorServer):
         self.config = config
         limit = config.policy.max_calls_per_minute
         self._rate_limit = RateLimit(limit) if limit else None
-        self._rules = ToolRules(config.policy, Listing(), {})
+        self._rules = ToolRules(config.policy, Listing(), {}, "")
         self._withheld: set[str] = set()
         self._audit_log = AuditLog(config.audit_log or self._state_dir / "audit.jsonl")
         self.mcp.add_middleware(Auditor(self._audit_log, config.upstream.name, lambda name: name in self._withheld))
@@ -61,10 +61,15 @@ class GatewayServer(ConnectorServer):
 
     async def _rebuild(self) -> None:
         if self._started and (listing := self._watched[self.config.upstream.name].listing):
-            self._rules = ToolRules(self.config.policy, listing, self.config.upstream.tool_aliases)
+            aliases = self.config.upstream.tool_aliases
+            self._rules = ToolRules(self.config.policy, listing, aliases, f"search_{self.name}_tools")
             if self._rules.unmatched:
                 logger.warning("The policy names tools that the upstream does not list: %s.", self._rules.unmatched)
         await super()._rebuild()
+
+    def _add_own_tools(self) -> None:
+        if self._rules.permits_mcp_tool(f"search_{self.name}_tools", "search_tools"):
+            super()._add_own_tools()
 
     def _routes(self) -> list[Route]:
         routes = super()._routes()

@@ -12,7 +12,8 @@ _ALSO_IN_KERNEL = ("search_data", "get_artifact", "list_domains", "query_catalog
 
 
 class ToolRules:
-    def __init__(self, policy: GatewayPolicy, listing: Listing, aliases: dict[str, str]) -> None:
+    def __init__(self, policy: GatewayPolicy, listing: Listing, aliases: dict[str, str], own_search: str) -> None:
+        roles = {**listing.roles, own_search: "search_tools"}
         real_names = {alias: name for name, alias in aliases.items()}
 
         def with_real_names(patterns: list[str]) -> list[str]:
@@ -21,12 +22,12 @@ class ToolRules:
         self._blocked = with_real_names(policy.blocked_tools)
         allowed = None if policy.allowed_tools is None else with_real_names(policy.allowed_tools)
         domain_tools = [tool["name"] for tool in listing.domain_tools]
-        self._allowed = Selection.of(allowed, listing.roles, domain_tools)
+        self._allowed = Selection.of(allowed, roles, domain_tools)
         self.unmatched = [
             pattern
             for pattern in (*self._blocked, *(allowed or ()))
             if not any(is_named([pattern], name) for name in domain_tools)
-            and not any(is_named([pattern], name, role) for name, role in listing.roles.items())
+            and not any(is_named([pattern], name, role) for name, role in roles.items())
         ]
         if allowed and set(allowed) <= set(self.unmatched):
             # A misspelt allow list must not leave code execution open.
@@ -36,7 +37,7 @@ class ToolRules:
         self.refused_names = {
             *(name for name in functions if not self.permits_domain_tool(name)),
             # A name that the upstream does not list may still be a function that code can import.
-            *(name for name in self._blocked if name not in listing.roles and name not in STANDARD_TOOLS),
+            *(name for name in self._blocked if name not in roles and name not in STANDARD_TOOLS),
             *(name for name in _ALSO_IN_KERNEL if name in listing.roles and not self.permits_mcp_tool(name, None)),
         }
 

@@ -32,7 +32,7 @@ from ..base.upstream import (
 )
 from .models import UpstreamConfig
 from .names import role_of
-from .origin import NO_NAME, PUBLIC_URL_HEADER, SESSION_HEADER, Origin
+from .origin import PUBLIC_URL_HEADER, SESSION_HEADER, Origin
 
 logger = logging.getLogger(__name__)
 
@@ -94,6 +94,7 @@ class Upstream:
         self._identified = config.type == "mcp" or config.url is None
         self._unanswered = 0
         self._listed_at = -_RECHECK_SECONDS
+        self._listing_problem: str | None = None
         self._listing_lock = anyio.Lock()
         self._needs_callers_token = False
         self._check_now = anyio.Event()
@@ -116,9 +117,15 @@ class Upstream:
             self.channel = HttpChannel(self._http, self._url)
 
     @property
+    def trouble(self) -> str | None:
+        """What `/health` reports: why it is down, or why nothing of it can be offered."""
+        return self.problem or (None if self.listing else self._listing_problem)
+
+    @property
     def instances(self) -> list[str]:
         """The prefixes of its ids. A connector has those of the servers behind it."""
-        prefixes = [self.health.get("instance"), *(self.health.get("instances") or ())]
+        behind = self.health.get("instances")
+        prefixes = [self.health.get("instance"), *(behind if isinstance(behind, list) else ())]
         return [prefix for prefix in prefixes if isinstance(prefix, str) and prefix]
 
     def owns(self, identifier: str) -> bool:
@@ -130,13 +137,15 @@ class Upstream:
             async with self.channel.running():
                 while True:
                     self._check_now = anyio.Event()
-                    await self._check_in_time()
-                    if self.problem is None:
-                        with anyio.move_on_after(LISTING_SECONDS if self.listing is None else CHECK_SECONDS):
-                            await self._refresh_listing(None)
+                    try:
+                        await self._check_in_time()
+                        if self.problem is None:
+                            await self._list_in_time()
+                    except Exception:  # Nothing that one upstream sends may end the connector.
+                        logger.exception("Checking upstream %r failed.", self.name)
                     self.first_check.set()
-                    pause = 0 if self._unanswered else min(interval, _RECHECK_SECONDS) if self.problem else interval
-                    with anyio.move_on_after(pause):
+                    pause = min(interval, _RECHECK_SECONDS) if self.trouble else interval
+                    with anyio.move_on_after(0.05 if self._unanswered else pause):
                         await self._check_now.wait()
 
     def stop(self) -> None:
@@ -166,7 +175,7 @@ class Upstream:
 
     async def freshen(self, origin: Origin) -> None:
         """Bring the listing up to date for a caller who is about to use it, if that is quick."""
-        if self._unanswered:
+        if self._unanswered or (self.listing is None and self._listing_problem):
             return
         with anyio.move_on_after(2 * CHECK_SECONDS if self._needs_callers_token and self.listing is None else 2):
             if await self.is_up():
@@ -227,8 +236,7 @@ class Upstream:
         headers = {} if origin.public_url else dict(self._own_credential)
         if token := self._token_for(origin.caller):
             headers["authorization"] = f"Bearer {token}"
-        if origin.session != NO_NAME:
-            headers[SESSION_HEADER] = origin.session
+        headers[SESSION_HEADER] = origin.session
         if origin.public_url:
             headers[PUBLIC_URL_HEADER] = origin.public_url
         return Call(headers, session_key, origin.on_progress)
@@ -256,6 +264,13 @@ class Upstream:
                 scope.cancel()
         elif isinstance(self.channel, StreamChannel):
             self.channel.restart_if_idle()
+
+    async def _list_in_time(self) -> None:
+        with anyio.move_on_after(CHECK_SECONDS if self.listing else LISTING_SECONDS):
+            await self._refresh_listing(None)
+            return
+        if self.listing is None:
+            self._set_listing_problem("it is not answering")
 
     def _set_problem(self, problem: str | None) -> None:
         if (problem is None) != (self.problem is None) or not self.changed_at:
@@ -291,25 +306,41 @@ class Upstream:
         async with self._listing_lock:
             if time.monotonic() < self._listed_at + _RECHECK_SECONDS:
                 return
-            as_caller = origin is not None and self._needs_callers_token
             try:
-                listing = await self._read_listing(self._call_for(origin if as_caller else None))
-            except RefusedError as error:
-                if not self.is_workbench or error.status not in (401, 403):
-                    self._set_problem(str(error))
-                elif not as_caller:
-                    if self._own_credential and not self._needs_callers_token:
-                        logger.warning("Upstream %r refused the connector's `token`, so callers' are used.", self.name)
-                    self._needs_callers_token = True
+                listing = await self._discover(origin)
+            except NotDeliveredError as error:
+                self._set_problem(str(error))
                 return
             except UpstreamError as error:
-                self._set_problem(f"its tools could not be listed ({error})")
+                if origin is None:
+                    self._set_listing_problem(str(error))
+                return
+            self._set_listing_problem(None)
+            if listing is None:
                 return
             self._listed_at = time.monotonic()
             if listing != self.listing:
                 self.listing = listing
                 with anyio.CancelScope(shield=True):
                     await self._on_change()
+
+    async def _discover(self, origin: Origin | None) -> Listing | None:
+        """Read the listing with our own credential, else with the caller's. None if it needs a caller."""
+        if origin is None or not self._needs_callers_token:
+            try:
+                return await self._read_listing(self._call_for(None))
+            except RefusedError as error:
+                if not self.is_workbench or error.status not in (401, 403):
+                    raise
+            if self._own_credential and not self._needs_callers_token:
+                logger.warning("Upstream %r refused the connector's `token`, so callers' are used.", self.name)
+            self._needs_callers_token = True
+        return await self._read_listing(self._call_for(origin)) if origin else None
+
+    def _set_listing_problem(self, reason: str | None) -> None:
+        if reason and not self._listing_problem:
+            logger.warning("The tools of upstream %r cannot be listed: %s.", self.name, reason)
+        self._listing_problem = reason and f"its tools cannot be listed: {reason}"
 
     async def _read_listing(self, call: Call) -> Listing:
         call = replace(call, on_progress=None)

@@ -3,8 +3,8 @@
 import itertools
 import json
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Hashable, Mapping
-from contextlib import aclosing, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Hashable, Iterator, Mapping
+from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 
 import anyio
@@ -24,7 +24,7 @@ from .channel import (
     offers_stateless,
     result_of,
 )
-from .errors import OutcomeUnknownError, RefusedError, RpcError, UpstreamError
+from .errors import NotDeliveredError, OutcomeUnknownError, RefusedError, RpcError, UpstreamError
 from .http_client import HttpClient, parse_json, read_json
 
 MAX_SESSIONS = 1000
@@ -46,6 +46,15 @@ class _Session:
 
     opening: anyio.Lock = field(default_factory=anyio.Lock)
     headers: dict[str, str] = field(default_factory=dict)
+
+
+@contextmanager
+def _before_the_request() -> Iterator[None]:
+    """Whatever became of a handshake, the caller's own request has not been sent."""
+    try:
+        yield
+    except OutcomeUnknownError as error:
+        raise NotDeliveredError(str(error)) from None
 
 
 def endpoints_of(url: httpx2.URL) -> list[httpx2.URL]:
@@ -94,7 +103,9 @@ class HttpChannel:
             await self._connect(call)
 
     async def request(self, method: str, params: Json, call: Call) -> Json:
-        endpoint = self._endpoint or await self._connect(call)
+        if (endpoint := self._endpoint) is None:
+            with _before_the_request():
+                endpoint = await self._connect(call)
         if self._stateless:
             return await self._request_stateless(endpoint, method, params, call)
         session = await self._session(endpoint, call)
@@ -102,7 +113,7 @@ class HttpChannel:
         try:
             return await self._request_in(session, endpoint, method, params, call)
         except RefusedError as error:
-            if error.status not in _SESSION_UNKNOWN:
+            if error.status not in _SESSION_UNKNOWN or "mcp-session-id" not in opened_as:
                 raise
         # The server has restarted or has let the session expire, and refused the request unread.
         if session.headers is opened_as:
@@ -168,14 +179,19 @@ class HttpChannel:
             await self.release(next(iter(self._sessions)))
         async with session.opening:
             if not session.headers:
-                message = build_request(next(self._ids), "initialize", INITIALIZE_PARAMS, Call(), stateless=False)
-                result, reply_headers = await self._exchange(endpoint, message, call.headers, Call())
-                headers = {"mcp-protocol-version": str(result.get("protocolVersion"))}
-                if session_id := reply_headers.get("mcp-session-id"):
-                    headers["mcp-session-id"] = session_id
-                await self._post(endpoint, notification("initialized"), {**call.headers, **headers})
-                self.capabilities, session.headers = capabilities_in(result), headers
+                with _before_the_request():
+                    session.headers = await self._initialize(endpoint, call)
         return session
+
+    async def _initialize(self, endpoint: httpx2.URL, call: Call) -> dict[str, str]:
+        message = build_request(next(self._ids), "initialize", INITIALIZE_PARAMS, Call(), stateless=False)
+        result, reply_headers = await self._exchange(endpoint, message, call.headers, Call())
+        headers = {"mcp-protocol-version": str(result.get("protocolVersion"))}
+        if session_id := reply_headers.get("mcp-session-id"):
+            headers["mcp-session-id"] = session_id
+        await self._post(endpoint, notification("initialized"), {**call.headers, **headers})
+        self.capabilities = capabilities_in(result)
+        return headers
 
     async def _request_in(self, session: _Session, endpoint: httpx2.URL, method: str, params: Json, call: Call) -> Json:
         headers = {**call.headers, **session.headers}
@@ -203,6 +219,9 @@ class HttpChannel:
         answered = isinstance(reply, dict) and reply.get("id") == message["id"]
         if status < 300 or (answered and not (status in _SESSION_UNKNOWN and "mcp-session-id" in headers)):
             return result_of(reply), response.headers
+        # A proxy's 503 may follow a request that ran, but then it does not invite another try.
+        if status == 503 and "retry-after" in response.headers:
+            raise NotDeliveredError("it is not taking requests now")
         if status >= 500:
             raise OutcomeUnknownError(f"it answered HTTP {status}")
         if response.has_redirect_location:

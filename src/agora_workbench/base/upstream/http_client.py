@@ -57,7 +57,7 @@ def translated_errors() -> Iterator[None]:
         yield
     except _NOTHING_SENT as error:
         raise NotDeliveredError(_why_not_connected(error)) from None
-    except httpx2.LocalProtocolError:
+    except (httpx2.LocalProtocolError, UnicodeEncodeError):
         raise UpstreamError("a header for it holds a character that HTTP does not allow") from None
     except httpx2.SSEError:
         raise OutcomeUnknownError(f"its answer is malformed or over {MAX_MESSAGE_BYTES >> 20} MiB") from None
@@ -107,15 +107,10 @@ class HttpClient:
         self, method: str, url: httpx2.URL, headers: Mapping[str, str], body: bytes | AsyncIterable[bytes] | None = None
     ) -> httpx2.Response:
         """Return once the response's head has come. The caller closes it. Header names are in lower case."""
-        request = httpx2.Request(
-            method,
-            url,
-            headers=httpx2.Headers({**self._headers, **headers}, encoding="latin-1"),
-            content=body,
-            extensions=self._extensions,
-        )
         small = method != "HEAD" and (body is None or isinstance(body, bytes))
         with translated_errors():
+            encoded = httpx2.Headers({**self._headers, **headers}, encoding="latin-1")
+            request = httpx2.Request(method, url, headers=encoded, content=body, extensions=self._extensions)
             response = await (self._pool if small and self._pool else self._general).handle_async_request(request)
         response.request = request
         return response

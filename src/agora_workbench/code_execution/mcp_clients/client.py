@@ -75,6 +75,9 @@ class McpClient:
                 except WorkbenchError as error:
                     if pause == 1.0:
                         logger.warning("%s", error)
+                except Exception:  # Nothing that another server sends may end this one.
+                    logger.exception("The tools of the MCP server %r cannot be used.", self.name)
+                    self.problem = "its tools cannot be used"
                 self.first_attempt.set()
                 if self.problem:
                     await anyio.sleep(pause)
