@@ -98,6 +98,8 @@ def test_the_ids_come_from_the_environment_or_are_asked_for(monkeypatch):
             create_entra_auth_config(tenant_id=tenant)
     monkeypatch.setenv("ENTRA_TENANT_ID", TENANT)
     assert create_entra_auth_config().token_validator.audiences == (CLIENT, f"api://{CLIENT}")
+    monkeypatch.setenv("AZURE_AUTHORITY_HOST", "login.microsoftonline.us")
+    assert create_entra_auth_config().token_validator.issuers[0] == f"https://login.microsoftonline.us/{TENANT}/v2.0"
 
 
 @pytest.fixture

@@ -127,7 +127,6 @@ class Image:
         self.env = outside_environment() | {
             "PATH": f"{root}/python/bin:{os.environ['PATH']}",
             "UV_CACHE_DIR": run(UV, "cache", "dir").strip(),
-            "UV_LINK_MODE": "copy",
         }
 
     def build(self, dockerfile, context):

@@ -21,7 +21,7 @@ WEATHER = """\
 name: Weather_Lab
 dependencies: [pandas, "lab-tools @ git+https://${GIT_TOKEN}@git.example.org/lab/tools"]
 tool_search_backend: hybrid
-state_dir: state
+state_dir: ${STATE:-state}
 additional_commands: ["echo ${VIRTUAL_ENV}"]
 auth:
   tokens: {ann: ${ANN_TOKEN}}
@@ -83,6 +83,12 @@ def test_a_python_program_is_deployed_without_being_run(project):
     assert ".whl[azure,conda]" in dockerfile
     subprocess.run(re.search("RUN (grep.*);", dockerfile)[1], shell=True, check=True)
     assert Path("requirements.image.txt").read_text() == "rich\n"
+
+
+def test_a_program_that_uses_entra_is_warmed_without_real_ids(project):
+    Path("lab.py").write_text("auth_config = create_entra_auth_config()")
+    deploy.init("docker", server="lab.py")
+    assert "RUN ENTRA_CLIENT_ID=unused ENTRA_TENANT_ID=unused python ./lab.py --warm" in text("docker/Dockerfile")
 
 
 @pytest.mark.parametrize("output_dir", ["deployment", ".", "ops/a b", "../elsewhere", "odd$[x]'"])

@@ -151,10 +151,11 @@ def create_entra_auth_config(
         raise ConfigError(
             "Entra needs `client_id` and `tenant_id`: give them, or set ENTRA_CLIENT_ID and ENTRA_TENANT_ID."
         )
+    authority = authority or os.environ.get("AZURE_AUTHORITY_HOST") or PUBLIC_AUTHORITY
     validator = EntraTokenValidator(
         client_id,
         tenant_id,
-        authority=authority or PUBLIC_AUTHORITY,
+        authority=authority if "://" in authority else f"https://{authority}",
         jwks_uri=jwks_uri,
         required_scopes=required_scopes,
         required_roles=required_roles,

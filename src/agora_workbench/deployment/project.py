@@ -17,8 +17,8 @@ PROGRAMS = ("server.py", "main.py")
 MAX_VALUES = 100_000
 
 _VARIABLE = re.compile(r"(?<!\$)\$\{([A-Za-z_]\w*)(?::-([^}\n]*))?\}", re.ASCII)
-# `warm` needs these, so their variables must be there when the image is built.
-_BUILD_KEYS = ("name", "type", "dependencies", "dependency_file", "assets", "tools", "build_dir")
+# `warm` does without these. Variables anywhere else must be there when the image is built.
+_SERVING_KEYS = ("auth", "publishers", "sidecars", "mcp_servers", "peer_registry", "entra_client_id", "entra_tenant_id")
 _EXTRAS = {
     "conda": r"""\btype["']?\s*[:=]\s*["']?conda\b""",
     "ray": r"\bRayHostConfig\b|\bkernel_host\s*:(?!\s*[\"']?local)",
@@ -37,6 +37,7 @@ class Project:
     build_variables: tuple[str, ...] = ()
     state_dir: str = ""
     needs_git: bool = False
+    needs_entra_ids: bool = False
     paths_outside: tuple[str, ...] = ()
 
     @property
@@ -60,6 +61,7 @@ def find_project(server: Path | str | None = None) -> Project:
         return Project()
     text = read_text_file(file)
     settings = {} if file.suffix == ".py" else _parse(file, text)
+    settings.pop("additional_commands", None)  # its variables are the shell's
 
     others = [settings.get("catalog") or "catalog.yaml", settings.get("dependency_file")]
     texts = [text, *(read_text_file(file.parent / name) for name in others if _is_file_in(file.parent, name))]
@@ -69,10 +71,11 @@ def find_project(server: Path | str | None = None) -> Project:
         name=_with_defaults(settings.get("name")) or (named[1] if named else file.parent.name),
         file=file,
         extras=("azure", *(extra for extra, sign in _EXTRAS.items() if re.search(sign, everything))),
-        variables=_variables([value for key, value in settings.items() if key != "additional_commands"]),
-        build_variables=_variables([settings.get(key) for key in _BUILD_KEYS]),
+        variables=_variables(list(settings.values())),
+        build_variables=_variables([value for key, value in settings.items() if key not in _SERVING_KEYS]),
         state_dir=_with_defaults(settings.get("state_dir")),
         needs_git="git+" in everything,
+        needs_entra_ids="create_entra_auth_config" in everything,
         paths_outside=tuple(_paths_outside(settings, file.parent)),
     )
 
@@ -113,7 +116,8 @@ def _strings(value: Any) -> Iterator[str]:
 
 
 def _variables(value: Any) -> tuple[str, ...]:
-    return tuple(sorted({name for text in _strings(value) for name, _ in _VARIABLE.findall(text)}))
+    """The variables that have no default."""
+    return tuple(sorted({use[1] for text in _strings(value) for use in _VARIABLE.finditer(text) if use[2] is None}))
 
 
 def _with_defaults(value: Any) -> str:

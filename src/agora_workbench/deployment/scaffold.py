@@ -86,6 +86,8 @@ def _command_values(project: Project) -> dict[str, str]:
     file = f"./{project.file.name if project.file else 'workbench.yaml'}"
     serve = ["python", file] if project.is_program else ["agora-workbench", "serve", file]
     warm = ["python", file, "--warm"] if project.is_program else ["agora-workbench", "warm", file]
+    if project.needs_entra_ids:  # the program makes its auth_config even when it only warms
+        warm = ["ENTRA_CLIENT_ID=unused", "ENTRA_TENANT_ID=unused", *warm]
     mounts = [f"--mount=type=secret,id={name},env={name}" for name in project.build_variables]
     has_requirements = project.file is not None and project.file.with_name("requirements.txt").is_file()
     return {
