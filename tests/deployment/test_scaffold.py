@@ -60,17 +60,19 @@ def test_without_a_server_the_default_one_is_deployed(project):
 
 def test_the_files_follow_the_users_server_without_needing_its_secrets(project):
     Path("workbench.yaml").write_text(WEATHER, encoding="utf-16")
+    Path("catalog.yaml").write_text("sources:\n  - path: az://${ACCOUNT:-none}/${SHARE}  # or ${OTHER}\n")
     deploy.init()
     dockerfile, compose = text("docker/Dockerfile"), yaml.safe_load(text("docker/compose.yaml"))
     assert not Path("deployment/docker/workbench.yaml").exists()
-    assert "RUN --mount=type=secret,id=GIT_TOKEN,env=GIT_TOKEN agora-workbench warm ./workbench.yaml" in dockerfile
+    mounts = "--mount=type=secret,id=GIT_TOKEN,env=GIT_TOKEN --mount=type=secret,id=SHARE,env=SHARE"
+    assert f"RUN {mounts} agora-workbench warm ./workbench.yaml" in dockerfile
     assert ".whl[azure,semantic]" in dockerfile
     assert "--no-install-recommends git" in dockerfile
     assert compose["name"] == yaml.safe_load(text("kubernetes/Chart.yaml"))["name"] == "weather-lab"
     assert compose["services"]["server"]["volumes"][0]["target"] == "/app/state"
     assert "mountPath: '/app/state'" in text("azure/main.bicep")
     assert {"state", "**/.env"} <= set(text("docker/Dockerfile.dockerignore").splitlines())
-    assert text("docker/.env.example").endswith("# ANN_TOKEN=\n# GIT_TOKEN=\n")
+    assert text("docker/.env.example").endswith("# ANN_TOKEN=\n# GIT_TOKEN=\n# SHARE=\n")
 
 
 def test_a_python_program_is_deployed_without_being_run(project):

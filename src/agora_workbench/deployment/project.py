@@ -17,6 +17,7 @@ PROGRAMS = ("server.py", "main.py")
 MAX_VALUES = 100_000
 
 _VARIABLE = re.compile(r"(?<!\$)\$\{([A-Za-z_]\w*)(?::-([^}\n]*))?\}", re.ASCII)
+_COMMENT = re.compile(r"(?:^|[ \t])#.*", re.MULTILINE)
 # `warm` does without these. Variables anywhere else must be there when the image is built.
 _SERVING_KEYS = ("auth", "publishers", "sidecars", "mcp_servers", "peer_registry", "entra_client_id", "entra_tenant_id")
 _EXTRAS = {
@@ -63,16 +64,15 @@ def find_project(server: Path | str | None = None) -> Project:
     settings = {} if file.suffix == ".py" else _parse(file, text)
     settings.pop("additional_commands", None)  # its variables are the shell's
 
-    others = [settings.get("catalog") or "catalog.yaml", settings.get("dependency_file")]
-    texts = [text, *(read_text_file(file.parent / name) for name in others if _is_file_in(file.parent, name))]
-    everything = re.sub(r"(?m)^\s*#.*", "", "\n".join(texts))
+    catalog = _text_of(file.parent, settings.get("catalog") or "catalog.yaml")
+    everything = "\n".join([_COMMENT.sub("", text), catalog, _text_of(file.parent, settings.get("dependency_file"))])
     named = re.search(r"""ServerConfig\(\s*name\s*=\s*["']([\w.-]+)["']""", text)
     return Project(
         name=_with_defaults(settings.get("name")) or (named[1] if named else file.parent.name),
         file=file,
         extras=("azure", *(extra for extra, sign in _EXTRAS.items() if re.search(sign, everything))),
-        variables=_variables(list(settings.values())),
-        build_variables=_variables([value for key, value in settings.items() if key not in _SERVING_KEYS]),
+        variables=_variables([catalog, *settings.values()]),
+        build_variables=_variables([catalog, *(value for key, value in settings.items() if key not in _SERVING_KEYS)]),
         state_dir=_with_defaults(settings.get("state_dir")),
         needs_git="git+" in everything,
         needs_entra_ids="create_entra_auth_config" in everything,
@@ -124,8 +124,10 @@ def _with_defaults(value: Any) -> str:
     return _VARIABLE.sub(lambda match: match[2] or "", next(_strings(value))) if isinstance(value, str) else ""
 
 
-def _is_file_in(folder: Path, name: Any) -> bool:
-    return isinstance(name, str) and os.path.isfile(folder / name)
+def _text_of(folder: Path, name: Any) -> str:
+    """A file that the settings name, without comments, or `""` if there is no such file."""
+    exists = isinstance(name, str) and os.path.isfile(folder / name)
+    return _COMMENT.sub("", read_text_file(folder / name)) if exists else ""
 
 
 def _paths_outside(settings: dict[str, Any], home: Path) -> Iterator[str]:
