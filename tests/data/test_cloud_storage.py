@@ -66,7 +66,6 @@ async def test_s3_is_an_asset_source(tmp_path, s3, content):
 async def test_gs_is_an_asset_source(tmp_path, web):
     """A stand-in: no Google emulator installs here, and an object in its XML API is a plain GET."""
     web.add("bucket/a%2Ebin", CONTENT)
-    web.add("bucket/a.bin", CONTENT)
     web.extra_headers = {"Last-Modified": "Mon, 01 Jan 2024 00:00:00 GMT"}
     with environment({"STORAGE_EMULATOR_HOST": web.url}):
         assert await provision(tmp_path, "gs://bucket/a.bin") == CONTENT
@@ -111,6 +110,19 @@ async def test_missing_and_forbidden_blobs_are_told_apart(azurite):
             await BlobFetcher().fetch(f"az://acct/{container}/missing")
         with pytest.raises(PermissionError, match="was denied"):
             await BlobFetcher("d3Jvbmc=").fetch(uri)
+
+
+async def test_a_failing_credential_is_explained_and_does_not_bar_a_public_blob(azurite):
+    class Expired:
+        async def get_token(self, scope):
+            raise RuntimeError("sign in again")
+
+    private, public = azurite.new_container(), azurite.new_container()
+    azurite.client.get_container_client(public).set_container_access_policy({}, public_access="blob")
+    with environment(azurite.env):
+        with pytest.raises(PermissionError, match="gave no token: sign in again"):
+            await BlobFetcher(Expired()).fetch(azurite.put(private, "a.bin", CONTENT))
+        assert await BlobFetcher(Expired()).fetch(azurite.put(public, "a.bin", CONTENT)) == CONTENT
 
 
 class SyncCredential:

@@ -66,6 +66,19 @@ async def test_the_callers_credential_fetches_and_publishes(tmp_path, azurite_tl
     assert set(closed) == set(providers.values())
 
 
+async def test_assets_use_the_servers_own_credential(tmp_path, azurite_tls):
+    source = azurite_tls.put(azurite_tls.new_container(), "a.txt", b"weights")
+    tokens = {"": azurite_tls.token()}
+    auth = replace(
+        create_static_auth_config(TOKENS), credential_provider_factory=lambda user: NoOpCredentialProvider(tokens[user])
+    )
+    variables = {"AZURE_STORAGE_ENDPOINT": azurite_tls.url, "REQUESTS_CA_BUNDLE": azurite_tls.certificate}
+    with environment({**variables, "MCP_ASSET_CACHE_DIR": tmp_path / "assets"}):
+        assets = [{"name": "a", "source": source, "destination": "a.txt"}]
+        await make_server(tmp_path, options={"auth_config": auth}, assets=assets).warm()
+    assert (tmp_path / "assets/a.txt").read_text() == "weights"
+
+
 async def test_a_factory_makes_each_sessions_manager(tmp_path, web):
     for user in TOKENS:
         (tmp_path / user).mkdir()

@@ -159,6 +159,7 @@ async def test_a_publisher_of_the_older_signature_is_called_by_keyword(site, to,
         ("'plain'", "a.json", json.loads, "plain"),
         ("'# Título'", "a.md", bytes.decode, "# Título"),
         ("b'\\x00\\xff'", "a.bin", bytes, b"\x00\xff"),
+        ("agora_output('digits.txt')", "a.csv", bytes, b"0123456789"),
         ("{1, 2}", "a.pkl", pickle.loads, {1, 2}),
         ("{1, 2}", "", pickle.loads, {1, 2}),
     ],
@@ -383,4 +384,7 @@ def test_the_stored_format_of_links_is_read_and_a_newer_one_refused(tmp_path):
     with closing(sqlite3.connect(file)) as database:
         database.execute("PRAGMA user_version = 2")
     with pytest.raises(DataAccessError, match="newer Agora Workbench"):
+        LinkStore(file).check_format()
+    file.write_bytes(b"not a database" * 100)
+    with pytest.raises(DataAccessError, match="if it is damaged, delete it"):
         LinkStore(file).check_format()

@@ -138,7 +138,8 @@ class _Asset:
             shutil.move(file, draft)
             draft.chmod(0o644)
             # A whole second survives being packed into an image, so the file is not hashed again there.
-            os.utime(draft, (int(time.time()),) * 2)
+            now = int(time.time())
+            os.utime(draft, (now, now))
             with open(draft, "rb") as written:
                 os.fsync(written.fileno())
             self._record.unlink(missing_ok=True)

@@ -173,7 +173,8 @@ def _stamp(path: Path) -> list[int]:
 
 def _touch(folder: Path) -> None:
     # The file system's own clock ticks too slowly to put quick uses in order.
-    os.utime(folder, ns=(time.time_ns(),) * 2)
+    now = time.time_ns()
+    os.utime(folder, ns=(now, now))
 
 
 def _cap_from_environment() -> float:

@@ -32,7 +32,7 @@ class CatalogView:
             self._own_config = CatalogConfig.from_yaml(given)
         elif isinstance(given, CatalogDB):
             given.open()
-            self._catalog = Catalog(CatalogConfig(), given)
+            self._catalog = Catalog(CatalogConfig.model_validate({}), given)
         elif hasattr(given, "embedding_provider"):
             given.db.open()
             self._catalog = Catalog(given.config, given.db, given.embedding_provider)

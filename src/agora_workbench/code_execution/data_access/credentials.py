@@ -8,9 +8,14 @@ from typing import Any
 
 import anyio.to_thread
 
+from ...auth import AccessToken, AuthConfig
 from ...errors import MissingExtraError
+from .azure_environment import configured_azure_account
+from .closing import close_quietly
 
 STORAGE_SCOPE = "https://storage.azure.com/.default"
+# In place of a credential: none, not even the environment's.
+ANONYMOUS = object()
 
 
 def create_storage_credential(client_id: str | None = None) -> Any:
@@ -70,7 +75,27 @@ def default_token_credential() -> MachineCredential | CliCredential | None:
     return next((kind() for kind in (MachineCredential, CliCredential) if kind.is_configured()), None)
 
 
-async def token_from(credential: Any, scope: str) -> tuple[str, float]:
+class _FactoryCredential:
+    def __init__(self, auth_config: AuthConfig) -> None:
+        self._auth_config = auth_config
+
+    async def get_token(self, scope: str) -> Any:
+        provider = self._auth_config.credential_provider("")
+        try:
+            return AccessToken(*await token_from(provider, scope))
+        finally:
+            await close_quietly(provider)
+
+
+def server_credential(auth_config: AuthConfig) -> Any:
+    """For work that has no caller: the factory's credential for an empty token, unless the environment has one."""
+    account = configured_azure_account()
+    if auth_config.credential_provider_factory is None or account.key or account.sas or default_token_credential():
+        return None
+    return _FactoryCredential(auth_config)
+
+
+async def token_from(credential: Any, scope: str) -> tuple[str, int]:
     """A token and its expiry, from a `CredentialProvider` or an Azure token credential, sync or async."""
     if inspect.iscoroutinefunction(credential.get_token):
         token = await credential.get_token(scope)
@@ -85,8 +110,8 @@ def fixed_secret(credential: Any) -> dict[str, str] | None:
     """The account key or shared access signature that a credential holds, in the forms that Azure's SDK takes."""
     if isinstance(credential, str):
         return {"sas_token": credential.lstrip("?")} if "sig=" in credential else {"access_key": credential}
-    if isinstance(credential, Mapping) and "account_key" in credential:
-        return {"access_key": credential["account_key"]}
+    if isinstance(credential, Mapping):
+        return {"access_key": credential["account_key"]} if "account_key" in credential else None
     if hasattr(credential, "get_token"):
         return None
     if hasattr(credential, "named_key"):

@@ -65,10 +65,14 @@ def write_record(path: Path, version: int, /, **fields: Any) -> None:
         draft.write_text(json.dumps({"format": version, **fields}), encoding="utf-8")
 
 
+def _draft_for(path: Path) -> Path:
+    return path.with_name(f".{secrets.token_hex(8)}.tmp")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A path to write, which becomes `path` if the block succeeds."""
-    draft = path.with_name(f".{secrets.token_hex(8)}.tmp")
+    draft = _draft_for(path)
     try:
         yield draft
         os.replace(draft, path)
@@ -86,9 +90,15 @@ async def write_chunks(path: Path, chunks: AsyncIterable[bytes]) -> None:
     """Write the whole file, or leave what was there."""
     with disk_errors(path.parent):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as draft, open(draft, "wb") as file:
-            async for chunk in chunks:
-                await anyio.to_thread.run_sync(file.write, chunk)
+        draft = _draft_for(path)
+        try:
+            with open(draft, "wb") as file:
+                async for chunk in chunks:
+                    await anyio.to_thread.run_sync(file.write, chunk)
+            # Replacing a large file makes the file system flush the new one and free the old.
+            await anyio.to_thread.run_sync(os.replace, draft, path)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 def try_lock(path: Path) -> int | None:

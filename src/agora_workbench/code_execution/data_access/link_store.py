@@ -3,6 +3,8 @@
 import os
 import secrets
 import sqlite3
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Literal
@@ -45,13 +47,11 @@ class LinkStore:
 
     def add(self, id_prefix: str, kind: Kind, owner: str, session_id: str, path: str, filename: str) -> Link:
         """A new upload link, or a file's one download link. Past the session's limit, its oldest link ends."""
-        database = self._database()
-        if kind == "download":
-            query = "SELECT * FROM links WHERE session_id = ? AND kind = ? AND path = ? AND filename = ?"
-            if row := database.execute(query, (session_id, kind, path, filename)).fetchone():
-                return Link(*row)
         link = Link(f"{id_prefix}-{kind[0]}{secrets.token_hex(20)}", kind, owner, session_id, path, filename)
-        with database:
+        with self._transaction() as database:
+            query = "SELECT * FROM links WHERE session_id = ? AND kind = ? AND path = ? AND filename = ?"
+            if kind == "download" and (row := database.execute(query, (session_id, kind, path, filename)).fetchone()):
+                return Link(*row)
             number = database.execute("INSERT INTO links VALUES (?, ?, ?, ?, ?, ?)", astuple(link)).lastrowid
             if kind == "upload" or (number or 0) % 100 == 0:
                 database.execute(
@@ -64,39 +64,49 @@ class LinkStore:
     def find(self, kind: Kind, token: str) -> Link | None:
         if not self._file.exists() or not token.isascii():
             return None
-        row = self._database().execute("SELECT * FROM links WHERE token = ? AND kind = ?", (token, kind)).fetchone()
+        with self._transaction() as database:
+            row = database.execute("SELECT * FROM links WHERE token = ? AND kind = ?", (token, kind)).fetchone()
         return Link(*row) if row else None
 
     def remove(self, link: Link) -> None:
-        with self._database() as database:
+        with self._transaction() as database:
             database.execute("DELETE FROM links WHERE token = ?", (link.token,))
 
     def remove_session(self, session_id: str) -> None:
         if self._file.exists():
-            with self._database() as database:
+            with self._transaction() as database:
                 database.execute("DELETE FROM links WHERE session_id = ?", (session_id,))
 
     def check_format(self) -> None:
-        """Raises `DataAccessError` for a database from a newer release."""
-        if self._file.exists():
-            self._database()
+        """Raises `DataAccessError` for a database that is damaged, or from a newer release."""
+        self.find("download", "")
 
     def close(self) -> None:
         if self._connection:
             self._connection.close()
             self._connection = None
 
-    def _database(self) -> sqlite3.Connection:
-        if self._connection is None:
-            self._file.parent.mkdir(parents=True, exist_ok=True)
-            os.close(os.open(self._file, os.O_CREAT | os.O_RDWR, 0o600))
-            connection = sqlite3.connect(self._file, check_same_thread=False)
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        try:
+            self._connection = self._connection or self._connect()
+            with self._connection:
+                yield self._connection
+        except (sqlite3.Error, OSError) as error:
+            raise DataAccessError(
+                f"Links cannot be kept in {self._file}: {error}. Check the disk's space; if it is damaged, delete it."
+            ) from error
+
+    def _connect(self) -> sqlite3.Connection:
+        self._file.parent.mkdir(parents=True, exist_ok=True)
+        os.close(os.open(self._file, os.O_CREAT | os.O_RDWR, 0o600))
+        with ExitStack() as on_failure:
+            connection = on_failure.enter_context(closing(sqlite3.connect(self._file, check_same_thread=False)))
             (found,) = connection.execute("PRAGMA user_version").fetchone()
             if found > FORMAT:
-                connection.close()
                 raise DataAccessError(
                     f"{self._file} has format {found}, from a newer Agora Workbench. Upgrade, or delete it."
                 )
             connection.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; {_SCHEMA}")
-            self._connection = connection
-        return self._connection
+            on_failure.pop_all()
+        return connection

@@ -76,7 +76,7 @@ class DataLakeDataManager:
         if len(qualified_name) > MAX_REFERENCE_CHARACTERS:
             raise BadLocationError(f"A reference can have at most {MAX_REFERENCE_CHARACTERS} characters.")
         kind, uri = parse_reference(qualified_name) or ("local", qualified_name.strip())
-        if not uri or uri.startswith("<"):
+        if not uri or uri.startswith("<") or re.search(r"[\0\ud800-\udfff]", uri):
             raise BadLocationError(
                 f"{qualified_name!r} is not a reference. Use <blob>id</blob> or <local>path</local>."
             )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import secrets
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import anyio
 from starlette.requests import ClientDisconnect, Request
@@ -29,7 +29,7 @@ async def receive(core: Core, request: Request) -> Response:
     variable, source = query.get("variable_name", ""), query.get("source_server", "")[:100]
     session = None
 
-    def emit(**outcome: object) -> None:
+    def emit(**outcome: Any) -> None:
         core.emit(
             "object_received",
             session_id=session and session.id,

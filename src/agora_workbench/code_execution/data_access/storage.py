@@ -21,7 +21,7 @@ import anyio.to_thread
 
 from ...errors import ConfigError
 from .azure_environment import configured_azure_account
-from .credentials import STORAGE_SCOPE, default_token_credential, fixed_secret, token_from
+from .credentials import ANONYMOUS, STORAGE_SCOPE, default_token_credential, fixed_secret, token_from
 from .errors import AccessDeniedError, BadLocationError, DataAccessError, SourceNotFoundError, TransientError
 from .locations import StorageLocation, parse_storage_uri
 
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 __all__ = ["StorageLocation", "Stores", "open_store", "parse_storage_uri", "storage_errors"]
 
 _TOKEN_TIMEOUT_S = 60
+_NO_TOKEN = "the credential gave no token: "
 # The client does not show us Retry-After, so its first wait is the second that services usually ask for.
 _RETRIES: Any = {
     "max_retries": 3,
@@ -98,25 +99,28 @@ def storage_errors(location: StorageLocation, *, resumable: bool = False) -> Ite
         yield
     except DataAccessError:
         raise
-    except (FileNotFoundError, exceptions.NotFoundError) as error:
-        raise SourceNotFoundError(f"{location.uri} does not exist. Check the container and the name.") from error
-    except (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError) as error:
-        raise _denied(location) from error
-    except exceptions.PreconditionError as error:
-        raise TransientError("the file changed while it was being read") from error
-    except (exceptions.InvalidPathError, ValueError) as error:
-        raise BadLocationError(f"{location.uri} cannot be used: {_summary(error)}") from error
-    except exceptions.BaseError as error:
-        summary = _summary(error)
-        if re.search(r"status code: 40[13]\b", summary):
-            raise _denied(location) from error
-        if resumable:
-            raise TransientError(summary) from error
-        raise DataAccessError(f"The storage service failed on {location.uri}: {summary}") from error
+    except (exceptions.BaseError, RuntimeError, FileNotFoundError, ValueError) as error:
+        raise _translated(error, location, resumable) from error
 
 
-def _denied(location: StorageLocation) -> AccessDeniedError:
-    return AccessDeniedError(f"Access to {location.uri} was denied. {_CREDENTIAL_HINTS[location.provider]}")
+def _translated(error: Exception, location: StorageLocation, resumable: bool) -> DataAccessError:
+    from obstore import exceptions
+
+    summary, denied = _summary(error), f"Access to {location.uri} was denied"
+    if _NO_TOKEN in summary:
+        return AccessDeniedError(f"{denied}: {summary[summary.index(_NO_TOKEN) :]}")
+    if isinstance(error, FileNotFoundError | exceptions.NotFoundError):
+        return SourceNotFoundError(f"{location.uri} does not exist. Check the container and the name.")
+    refusals = exceptions.PermissionDeniedError | exceptions.UnauthenticatedError
+    if isinstance(error, refusals) or re.search(r"status code: 40[13]\b", summary):
+        return AccessDeniedError(f"{denied}. {_CREDENTIAL_HINTS[location.provider]}")
+    if isinstance(error, exceptions.PreconditionError):
+        return TransientError("the file changed while it was being read")
+    if isinstance(error, exceptions.InvalidPathError | ValueError):
+        return BadLocationError(f"{location.uri} cannot be used: {summary}")
+    if resumable:
+        return TransientError(summary)
+    return DataAccessError(f"The storage service failed on {location.uri}: {summary}")
 
 
 def _summary(error: Exception) -> str:
@@ -146,7 +150,9 @@ def _azure_store(location: StorageLocation, credential: Any, token: Callable[[An
     account = configured_azure_account()
     ours = account.covers(location.account)
     endpoint = location.endpoint or (ours and account.endpoint) or f"https://{location.account}.blob.core.windows.net"
-    if location.sas:
+    if credential is ANONYMOUS:
+        credential = None
+    elif location.sas:
         credential = location.sas
     elif credential is None:
         credential = (ours and (account.key or account.sas)) or default_token_credential()
@@ -157,7 +163,10 @@ def _azure_store(location: StorageLocation, credential: Any, token: Callable[[An
     def provide() -> Any:
         if secret := fixed_secret(credential):
             return {**secret, "expires_at": None}
-        value, expires_on = token(credential)
+        try:
+            value, expires_on = token(credential)
+        except Exception as error:  # The client keeps only the text of what is raised here.
+            raise RuntimeError(f"{_NO_TOKEN}{error or type(error).__name__}") from error
         return {"token": value, "expires_at": datetime.fromtimestamp(expires_on, UTC)}
 
     return AzureStore(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,9 @@ import anyio
 
 from ...errors import ConfigError
 from ..data_access.closing import close_quietly
-from ..data_access.fetchers import AssetFetcher
+from ..data_access.credentials import server_credential
+from ..data_access.errors import DataAccessError
+from ..data_access.fetchers import AssetFetcher, BlobFetcher
 from ..data_access.fetchers.local import real_path
 from ..data_access.links import Links
 from ..data_access.publishers import AssetPublisher, GuiPublisher
@@ -66,11 +68,16 @@ class DataFeature(Feature):
         core.server.add_route(RECEIVE_PATH, partial(receive, core), methods=["POST"])
 
     def download_url(self, session: Session, name: str) -> str | None:
-        """The link to one of a session's output files. None where the server has no HTTP port."""
-        return self._links.download_url(session, name) if self.core.server.serves_http else None
+        """The link to one of a session's output files. None where there can be none, as over stdio."""
+        with suppress(DataAccessError, UnicodeError):  # A full disk, or a name that is not UTF-8.
+            return self._links.download_url(session, name) if self.core.server.serves_http else None
+        return None
 
     def plan(self, plan: KernelPlan) -> None:
-        plan.fetchers = self.fetchers
+        # A credential cannot follow the assets to another machine, which has its own.
+        is_local = self.core.config.kernel_host == "local"
+        credential = server_credential(self.core.server.auth_config) if is_local else None
+        plan.fetchers = [*self.fetchers, *([BlobFetcher(credential)] if credential else [])]
         plan.extensions["data"] = {}
 
     @asynccontextmanager
@@ -96,7 +103,8 @@ class DataFeature(Feature):
         await self._data.prepare(session, cell)
 
     async def session_deleted(self, session: Session) -> None:
-        self._links.store.remove_session(session.id)
+        with suppress(DataAccessError):  # Without its session, a link opens nothing.
+            self._links.store.remove_session(session.id)
         await self._data.forget(session)
         await self._sender.forget(session)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import os
+import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -27,7 +28,7 @@ def install(runtime: Runtime, settings: dict[str, Any]) -> None:
     runtime.handle("data.import", lambda args: _import(runtime, args))
 
 
-class _References:
+class _References(ast.NodeTransformer):
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._paths: dict[str, str] = {}
@@ -53,9 +54,9 @@ class _References:
         for name in extras.get("input_names", ()):
             namespace[name] = replace_in_value(namespace[name], self.agora_fetch)
 
-    def visit(self, tree: ast.AST) -> ast.AST:
-        replace_in_tree(tree, self._expression)
-        return tree
+    def visit(self, node: ast.AST) -> ast.AST:
+        replace_in_tree(node, self._expression)
+        return node
 
     def _expression(self, reference: str) -> ast.expr:
         # The server cannot parse all that a kernel can, so a reference that it missed is looked up when reached.
@@ -84,7 +85,16 @@ def _export(runtime: Runtime, args: dict[str, Any]) -> dict[str, Any]:
     if args["name"] is None:
         data_transfer.dump(value, path)
         return {"found": True}
+    if _names_a_file(value, runtime.folders["outputs"]):
+        shutil.copyfile(value, path)
+        return {"found": True}
     return {"found": True, "pickled": data_formats.save(value, args["name"], path)}
+
+
+def _names_a_file(value: Any, outputs: str) -> bool:
+    """Whoever sends a path, or what `agora_output` returned, means the file and not its name."""
+    is_path = isinstance(value, Path) or (isinstance(value, str) and value.startswith(outputs + os.sep))
+    return is_path and os.path.isfile(value)
 
 
 def _import(runtime: Runtime, args: dict[str, Any]) -> dict[str, Any]:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import bz2
 import csv
 import dataclasses
 import datetime
 import decimal
 import enum
-import gzip
+import importlib
 import json
-import lzma
 import math
 import os
 import shutil
@@ -21,7 +19,8 @@ from typing import Any
 
 import cloudpickle
 
-_PACKERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+# Imported on use: some builds of Python lack one of them.
+_PACKERS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 _PICKLES = (".pkl", ".pickle", ".dill")
 _TEXT = (".csv", ".tsv", ".jsonl", ".ndjson", ".geojson", ".txt", ".md", ".html", ".svg")
 _ROWS_AT_ONCE = 10_000
@@ -41,7 +40,7 @@ def save(value: Any, name: str, path: str) -> bool:
         plain = path[: -len(suffix)]
         try:
             pickled = save(value, stem, plain)
-            with open(plain, "rb") as source, _PACKERS[suffix](path, "wb") as target:
+            with open(plain, "rb") as source, importlib.import_module(_PACKERS[suffix]).open(path, "wb") as target:
                 shutil.copyfileobj(source, target)
         finally:
             if os.path.exists(plain):
@@ -233,8 +232,8 @@ def _json_lines(value: Any, path: str) -> None:
 def _geojson(value: Any, path: str) -> None:
     if not isinstance(value, Mapping) and not hasattr(value, "__geo_interface__"):
         raise UnsuitableError("it has no geometry")
-    if getattr(value, "crs", None) is not None and hasattr(value, "to_crs"):
-        value = value.to_crs(4326)  # The only system that GeoJSON allows.
+    if getattr(value, "crs", None) is not None and (to_crs := getattr(value, "to_crs", None)):
+        value = to_crs(4326)  # The only system that GeoJSON allows.
     _json(getattr(value, "__geo_interface__", value), path)
 
 

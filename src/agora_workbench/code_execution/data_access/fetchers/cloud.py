@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import anyio
 
 from ....errors import ConfigError
-from ..errors import BadLocationError, DataAccessError, TransientError
+from ..credentials import ANONYMOUS
+from ..errors import AccessDeniedError, BadLocationError, DataAccessError, TransientError
 from ..files import CHUNK_BYTES
 from ..locations import StorageLocation, parse_storage_uri, redact
 from ..partial import PartialFile, version_label
@@ -35,7 +37,7 @@ class CloudFetcher(ResumingFetcher):
 
     def __init__(self, credential: Any = None, options: dict[str, Any] | None = None) -> None:
         super().__init__(credential)
-        self._stores = Stores(options)
+        self._stores, self._public_stores = Stores(options), Stores()
         self._concurrency = _setting("MCP_BLOB_MAX_CONCURRENCY", 4)
         self._range_bytes = _setting("MCP_BLOB_CHUNK_SIZE", 64 * 2**20)
         self._single_get_bytes = _setting("MCP_BLOB_MAX_SINGLE_GET", 64 * 2**20)
@@ -54,9 +56,14 @@ class CloudFetcher(ResumingFetcher):
             raise BadLocationError(f"{type(self).__name__} cannot fetch {redact(uri)}.")
         if not location.key or location.key.endswith("/"):
             raise BadLocationError(f"{location.uri} is a folder. Name one file in it.")
-        store = await self._stores.get(location, self.credential)
-        with storage_errors(location):
-            return location, store, await store.head_async(location.key)
+        try:
+            return await _head(location, await self._stores.get(location, self.credential))
+        except AccessDeniedError:
+            # Azure refuses another tenant's token even for a public blob.
+            if self.provider == "azure":
+                with suppress(DataAccessError):
+                    return await _head(location, await self._public_stores.get(location, ANONYMOUS))
+            raise
 
     async def _attempt(self, uri: str, partial: PartialFile) -> None:
         location, store, meta = await self._find(uri)
@@ -92,6 +99,11 @@ class CloudFetcher(ResumingFetcher):
         if failures:
             mark_solid()
             raise failures[0]
+
+
+async def _head(location: StorageLocation, store: ObjectStore) -> tuple[StorageLocation, ObjectStore, ObjectMeta]:
+    with storage_errors(location):
+        return location, store, await store.head_async(location.key)
 
 
 async def _read(
