@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 
+import httpx2
 import pytest
 
 from tests.sandbox.deployments import TOKENS, attempts
@@ -89,6 +91,27 @@ async def test_init_does_not_lead_back_to_the_hosts_files(server, alice):
     ways = reads(cwd=f"/proc/1/cwd{secret}", up=f"/proc/1/cwd/../../../..{secret}", root=f"/proc/1/root{secret}")
     ways |= reads(relative="/proc/1/cwd/secret.txt") | {"lifeline": "open('/proc/1/fd/0', 'w')"}
     assert await attempts(alice, **ways, memory="open('/proc/1/mem', 'rb')") == set()
+
+
+async def test_the_server_follows_no_link_in_a_sessions_folders(server, alice, bob):
+    theirs = await bob.output("print('of bob', file=open(path := agora_output('b.txt'), 'w'), flush=True); print(path)")
+    await alice.output("import os; open(agora_output('swapped.txt'), 'w').close()")
+    sent = await alice.call("{n}_send", data_ref="swapped.txt", to="user")
+    link = re.search(r'/artifacts/[^\s"]+', json.dumps(sent))[0]
+    reply = await alice.run(f"""
+os.unlink(agora_output('swapped.txt'))
+for name in (agora_output('swapped.txt'), agora_output('link.txt'), 'link.txt'):
+    os.symlink({theirs!r}, name)
+for name in (agora_output('folder'), 'folder'):
+    os.symlink(os.path.dirname({theirs!r}), name)
+""")
+    assert (reply["success"], reply["artifacts"]) == (True, [])
+    for name in ("link.txt", "folder/b.txt"):
+        assert not (await alice.call("{n}_send", data_ref=name, to="user"))["success"]
+        await alice.call("{n}_upload", name=name, text="overwritten")
+    async with httpx2.AsyncClient(verify=False, trust_env=False) as http:
+        assert (await http.get(server.url + link)).status_code == 404
+    assert await bob.output("print(open(path).read())") == "of bob"
 
 
 async def test_a_link_left_in_tmp_does_not_steer_the_next_kernels_mounts(server, alice):

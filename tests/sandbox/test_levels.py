@@ -114,11 +114,11 @@ async def test_by_default_there_is_no_network_and_nothing_outlives_a_killed_serv
 
 @pytest.mark.parametrize("setting", cases("namespaces-user", "uid-root"))
 async def test_network_host_opens_the_network_and_nothing_else(setting):
-    with scratch_folder(setting) as folder, web_server() as site:
-        with deploy(setting, folder, sandbox={"network": "host"}) as server:
-            async with server.user("alice") as alice:
-                connect = f"socket.create_connection(('localhost', {site.server_port})).close()"
-                assert await attempts(alice, connect=connect, read=f"open('{folder}/workbench.yaml')") == {"connect"}
+    sandbox = {"network": "host"}
+    with scratch_folder(setting) as folder, web_server() as site, deploy(setting, folder, sandbox=sandbox) as server:
+        async with server.user("alice") as alice:
+            connect = f"socket.create_connection(('localhost', {site.server_port})).close()"
+            assert await attempts(alice, connect=connect, read=f"open('{folder}/workbench.yaml')") == {"connect"}
 
 
 @pytest.mark.slow

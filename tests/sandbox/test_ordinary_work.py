@@ -4,6 +4,7 @@ import pytest
 
 pytestmark = [pytest.mark.anyio, pytest.mark.integration]
 
+FONT_NOTICE = "Matplotlib is building the font cache; this may take a moment."
 WORK = {
     "subprocess": """
 import subprocess, sys
@@ -61,4 +62,13 @@ async def test_ordinary_work_runs_inside(alice):
         assert (name, reply["success"], reply["stderr"].replace(FONT_NOTICE, "").strip()) == (name, True, ""), reply
 
 
-FONT_NOTICE = "Matplotlib is building the font cache; this may take a moment."
+async def test_uploads_branches_and_batches_work_inside(alice):
+    await alice.call("{n}_upload", name="folder/given.txt", text="given")
+    session = (await alice.run("x = 2; print('!', end='', file=open('folder/given.txt', 'a'))"))["session_id"]
+    branch = (await alice.call("{n}_new_session", from_session_id=session))["session_id"]
+    code = "open(agora_output('a.txt'), 'w').close(); result = open('folder/given.txt').read() * x; result"
+    batch = await alice.call("{n}_parallel_execute", code=code, inputs=[{"x": 1}])
+    assert "given!" in str(await alice.call("{n}_check_batch", batch_id=batch["batch_id"], wait=60))
+    await alice.call("{n}_close_session", session_id=session)
+    reply = await alice.run(code, execution_session_id=branch)
+    assert (reply["stdout"].strip(), [file["name"] for file in reply["artifacts"]]) == ("'given!given!'", ["a.txt"])

@@ -1,4 +1,4 @@
-"""Bob tries every registered tool and route on Alice's work. One that these tables do not cover fails the test."""
+"""Other users try every registered tool and route on Alice's work. One that these tables miss fails the test."""
 
 import json
 import re
@@ -11,11 +11,12 @@ import pytest
 from agora_workbench.auth import AuthSettings
 from agora_workbench.code_execution.data_access.publishers.peer import CONTENT_TYPE
 from agora_workbench.discovery.skills import discover_skills
-from tests.sandbox.deployments import TOKENS
 from tests.support.servers import connect, make_server
 
 pytestmark = [pytest.mark.anyio, pytest.mark.integration]
 
+# Carol walks the routes: Bob's own timeline rightly shows the ids that he typed into the tools.
+TOKENS = {name: name * 20 for name in ("alice", "bob", "carol")}
 SECRET = "what-alice-knows"
 # Parameters that name something of a user's, with the kind of id that each takes.
 IDS = {
@@ -116,7 +117,7 @@ async def test_no_tool_serves_another_users_work(scene):
 
 
 def requests_to(scene, path):
-    """What Bob sends to a route, as (path, options, whether it must be refused)."""
+    """What Carol sends to a route, as (path, options, whether it must be refused)."""
     session, job, batch = scene.ids.values()
     token = scene.link.split("/")[3]
     if path == "/ui/api/actions/{name}":
@@ -135,7 +136,7 @@ def requests_to(scene, path):
         return [(f"/uploads/{guess}", {"content": b"x"}, True) for guess in (session, token)]
     if path == "/ui/static/{name}":
         return [("/ui/static/..%2Fpage.py", {}, True)]
-    assert "{" not in path, f"Say in requests_to what Bob should send to {path}."
+    assert "{" not in path, f"Say in requests_to what Carol should send to {path}."
     queries = [{}, {"session": session, "session_id": session}, {"q": "alice"}, {"around": 1}, {"after": 0}]
     return [(path, {"params": query}, False) for query in queries]
 
@@ -146,21 +147,22 @@ async def test_no_route_serves_another_users_work_or_a_stranger(scene):
     async with httpx2.AsyncClient(base_url=scene.url, verify=False, trust_env=False, timeout=60) as http:
         assert (await http.post("/mcp")).status_code == 401
         assert (await http.get(scene.link)).status_code == 200
-        # Alice's own timeline has it, so an empty answer to Bob means something.
+        # Alice's own timeline has it, so an empty answer to Carol means something.
         assert SECRET in (await http.get("/ui/api/timeline", headers=bearer("alice"))).text
-        async with connect(scene.url, token=TOKENS["bob"]) as bob:
-            await bob.output("'the end of the stream'")
+        async with connect(scene.url, token=TOKENS["carol"]) as carol:
+            await carol.output("'the end of the stream'")
 
-        for route in routes:
+        # Reading comes first, since her own timeline will show the ids in what she posts.
+        for route in sorted(routes, key=lambda route: "GET" not in route.methods):
             assert route.open == bool(re.fullmatch(OPEN_ROUTES, route.path)), route
             for method in set(route.methods) - {"HEAD"}:
                 assert method == "GET" or "{" in route.path or route.path == "/object-transfer/receive", (
-                    f"Say in requests_to what Bob should {method} to {route.path}."
+                    f"Say in requests_to what Carol should {method} to {route.path}."
                 )
                 for path, options, refused in requests_to(scene, route.path):
                     if not route.open:
                         assert (await http.request(method, path, **options)).status_code == 401, route
-                    headers = {**options.pop("headers", {}), **bearer("bob")}
+                    headers = {**options.pop("headers", {}), **bearer("carol")}
                     async with http.stream(method, path, headers=headers, **options) as response:
                         text = await read(response, filtered=bool(options.get("params")))
                     assert response.status_code in ((403, 404) if refused else (200, 404)), (path, text)
@@ -172,7 +174,7 @@ def bearer(user):
 
 
 async def read(response, *, filtered):
-    """A live stream never ends: read it up to Bob's own last event, or briefly if a filter may leave that out."""
+    """A live stream never ends: read it up to Carol's own last event, or briefly if a filter may leave that out."""
     text = ""
     with anyio.move_on_after(0.2 if filtered and "event-stream" in response.headers["content-type"] else None):
         async for chunk in response.aiter_text():

@@ -35,6 +35,9 @@ def confine(spec: dict[str, Any], fds: list[int]) -> list[int]:
     for name, limits in spec["rlimits"].items():
         _lower(getattr(resource, name), *limits)
     if level != "process":
+        if len(os.listdir("/proc/self/task")) > 1:
+            # What follows binds one thread only.
+            raise RuntimeError("a preloaded module starts a thread in each new process; take it out of `preload`")
         linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
         if spec["landlock"]:
             landlock.restrict(spec["landlock"])

@@ -29,7 +29,7 @@ def explain(policy: Policy, error_text: str) -> str | None:
     if policy.level == "process":
         return None
     if _PROCESSES.search(text):
-        return policy.limits.message("processes")
+        return f"If a process or thread could not start: {policy.limits.message('processes')}"
     if "KeyError: 'USER_ASSERTION_TOKEN'" in text:
         return "Kernels get the caller's token only if the operator sets sandbox.pass_user_token."
     if "<frozen os>" in text and "KeyError" in text:

@@ -22,7 +22,7 @@ from .addresses import AllowList
 from .folders import SandboxFolders
 from .limits import Limits
 from .monitor import Monitor
-from .policy import Policy
+from .policy import TEMPLATE_HOME, Policy
 from .probe import LEVELS, Finding, find_level
 from .proxy import Proxy
 from .relay import Connections
@@ -207,7 +207,7 @@ def _readable_paths(config: SandboxConfig, state_dir: Path) -> list[Path]:
 
 
 def _template_environment(config: SandboxConfig, state_dir: Path) -> dict[str, str]:
-    home = state_dir / "template-home"
+    home = state_dir / TEMPLATE_HOME
     home.mkdir(exist_ok=True)
     names = [name for pattern in (*_PASSED_VARIABLES, *config.pass_env) for name in fnmatch.filter(os.environ, pattern)]
     return {"PATH": os.defpath, "LANG": "C.UTF-8", "HOME": str(home)} | {name: os.environ[name] for name in names}

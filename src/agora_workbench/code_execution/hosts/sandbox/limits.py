@@ -20,6 +20,8 @@ MB = 1 << 20
 _HIT_LASTS_S = 10
 # Writes that are under way when a session is stopped from writing may still add this much.
 _DISK_SLACK = 64 * MB
+# Children that were killed linger until the session's code waits for them, and take nothing but a pid.
+_DEAD_FOR_ONE = 4
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Limits:
 
 
 class Usage:
-    """What one sandbox uses. The monitor keeps `pids` current."""
+    """What one sandbox uses. The census keeps `pids` current."""
 
     def __init__(self, limits: Limits, folders: SandboxFolders, *, uid: int | None, has_cgroup: bool) -> None:
         self.limits = limits
@@ -66,7 +68,8 @@ class Usage:
         self._has_cgroup = has_cgroup
         self._cpu = 0.0
         self._in_memory_files = 0
-        self._crowded = False
+        self._culled: set[int] = set()
+        self._just_culled = False
         self._stopped_at: int | None = None
         self._stopped: set[int] = set()
         self._hit: tuple[Limit, float] | None = None
@@ -148,20 +151,27 @@ class Usage:
     def _samples(self) -> dict[int, processes.Sample]:
         known = self.pids.copy()
         samples = {pid: processes.sample(pid) for pid in known.keys() - self.inits.copy()}
-        return {pid: sample for pid, sample in samples.items() if sample and sample.started == known[pid]}
+        alive = {pid: sample for pid, sample in samples.items() if sample and sample.started == known[pid]}
+        for pid in samples.keys() - alive.keys():
+            if samples[pid] or not processes.exists(pid):
+                self.pids.pop(pid, None)
+        return alive
 
     def _check_count(self, samples: dict[int, processes.Sample]) -> None:
-        crowded = sum(sample.threads for sample in samples.values()) > self.limits.max_processes
-        if crowded:
-            kernels = samples.keys() & self.kernels.copy()
-            children = [pid for pid, sample in samples.items() if pid not in kernels and sample.resident]
-            # Spare the kernels and their variables, unless that was tried a moment ago and did not help.
-            if children and not self._crowded:
-                self._kill("processes", children)
-            else:
-                self._kill("processes", [*(-pid for pid in kernels), *samples])
-            crowded = bool(children)
-        self._crowded = crowded
+        self._culled &= samples.keys()
+        alive = {pid for pid, sample in samples.items() if sample.resident} - self._culled
+        count = sum(samples[pid].threads for pid in alive) + (len(samples) - len(alive)) // _DEAD_FOR_ONE
+        culled_before, self._just_culled = self._just_culled, False
+        if count <= self.limits.max_processes:
+            return
+        kernels = alive & self.kernels.copy()
+        # Spare the kernels and their variables, unless that was tried a moment ago and did not help.
+        if alive > kernels and not culled_before:
+            self._just_culled = True
+            self._culled |= alive - kernels
+            self._kill("processes", list(alive - kernels))
+        else:
+            self._kill("processes", [*(-pid for pid in kernels), *alive])
 
     def _hog(self, samples: dict[int, processes.Sample]) -> int | None:
         """The largest process, if together they are over the limit."""

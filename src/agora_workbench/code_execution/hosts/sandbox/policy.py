@@ -14,6 +14,7 @@ from .limits import MB, Limits
 from .uids import UidPool
 from .view import View
 
+TEMPLATE_HOME = "template-home"
 _PROXY_PORT = 3128
 
 
@@ -43,9 +44,9 @@ class Policy:
         taken = {port for _, port in self.sidecars}
         return next(port for port in range(_PROXY_PORT, 65536) if port not in taken)
 
-    def spec(self, folders: SandboxFolders, uid: int | None, *, may_write: bool = True) -> dict[str, Any]:
+    def spec(self, folders: SandboxFolders, uid: int | None) -> dict[str, Any]:
         disk = self.limits.disk_mb * MB
-        rlimits = {"RLIMIT_CORE": (0, 0), "RLIMIT_FSIZE": (disk if may_write else 0, disk)}
+        rlimits = {"RLIMIT_CORE": (0, 0), "RLIMIT_FSIZE": (disk, disk)}
         if uid is not None or (self.level == "namespaces" and _counts_processes_by_namespace()):
             rlimits["RLIMIT_NPROC"] = (self.limits.max_processes, self.limits.max_processes)
         spec: dict[str, Any] = {"level": self.level, "uid": uid, "rlimits": rlimits}
@@ -61,9 +62,9 @@ class Policy:
 
     def _namespaces(self, folders: SandboxFolders, uid: int | None) -> dict[str, Any]:
         staging, empty = self._scaffolding
-        mounts = self.view.mounts(
-            folders, uid=uid or os.geteuid(), gid=uid or os.getegid(), shm_mb=self.limits.memory_mb, empty=empty
-        )
+        ids = (uid or os.geteuid(), uid or os.getegid())
+        home = self.state_dir / TEMPLATE_HOME
+        mounts = self.view.mounts(folders, ids, shm_mb=self.limits.memory_mb, empty=empty, template_home=home)
         # The mounts decide what is there. This second fence only repeats what may be written.
         rights = {"write": "write", "shm": "write", "device": "device", "pts": "device", "proc": "device"}
         paths = [("read", "/", []), *((rights[kind], path, []) for kind, path, _ in mounts if kind in rights)]

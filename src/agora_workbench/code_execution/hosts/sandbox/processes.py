@@ -45,11 +45,20 @@ def all_pids() -> set[int]:
     return set(psutil.pids())
 
 
-def newest_pid() -> bytes | None:
-    """A value that changes whenever any process starts, where the system tells."""
+def newest_pid() -> int:
+    """The pid that was handed out last, or 0 where the system does not tell."""
     with contextlib.suppress(OSError):
-        return _read("/proc/loadavg").split()[-1]
-    return None
+        return int(_read("/proc/loadavg").split()[-1])
+    return 0
+
+
+def exists(pid: int) -> bool:
+    """Unlike a sample, this cannot fail for want of descriptors."""
+    try:
+        os.getpgid(pid)
+    except ProcessLookupError:
+        return False
+    return True
 
 
 def owner(pid: int) -> int | None:
@@ -59,11 +68,13 @@ def owner(pid: int) -> int | None:
 
 
 def sample(pid: int) -> Sample | None:
-    """None for a process that is gone."""
+    """None for a process that is gone, and for the id of a mere thread."""
     if not HAS_PROC:
         return portable_sample(pid)
     try:
         fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+        if fields[35] == b"-1":  # The signal that its parent gets when it ends.
+            return None
         cpu = sum(map(int, fields[11:15]))
         found = Sample(int(fields[1]), int(fields[19]), cpu, int(fields[17]), int(fields[21]) * _PAGE)
         if fields[0] == b"Z" and found.threads > 1:

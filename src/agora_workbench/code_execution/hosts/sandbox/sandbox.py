@@ -25,6 +25,7 @@ from .proxy import Proxy
 from .relay import Connections, relay_to
 
 _PATIENCE_S = 5
+_REAPING_S = 0.02
 # No cell fills memory or disk faster, so a short cell that is far from both limits needs no check of its own.
 _FASTEST_BYTES_PER_S = 8 << 30
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
@@ -73,6 +74,8 @@ class Sandbox:
                 limits = policy.limits
                 self._cgroup = Cgroup(cgroup_parent, memory=limits.memory_mb * MB, processes=limits.max_processes)
             self._usage.check_disk()
+            # With thousands of hidden files, working this out would hold up the event loop.
+            self._spec = policy.spec(folders, self.uid)
         except BaseException:
             self._vacate()
             raise
@@ -81,7 +84,9 @@ class Sandbox:
     def entry(self) -> Entry:
         """Every entry must be released, even if its kernel never started."""
         policy = self._policy
-        spec = policy.spec(self.folders, self.uid, may_write=not self._usage.disk_full)
+        spec, self._spec = self._spec or policy.spec(self.folders, self.uid), {}
+        if self._usage.disk_full:
+            spec["rlimits"]["RLIMIT_FSIZE"] = (0, policy.limits.disk_mb * MB)
         tmp = "/tmp" if policy.level == "namespaces" else str(self._tmp_link or self.folders.tmp)
         entry = Entry(spec, [], {"TMPDIR": tmp, "HOME": tmp})
         if policy.level == "namespaces" or self.uid is not None:
@@ -105,7 +110,7 @@ class Sandbox:
             init, *listeners = fds
             entry.init = (init, _pid_of(init))
             self._usage.inits.add(entry.init[1])
-            self._monitor.track(self._usage, entry.init[1])
+            self._monitor.census.track(self._usage, entry.init[1])
             handlers = [relay_to(*sidecar) for sidecar in self._policy.sidecars]
             handlers += [self._proxy.handle] if self._proxy else []
             for listener, handler in zip(listeners, handlers, strict=False):
@@ -116,7 +121,7 @@ class Sandbox:
     def track(self, pid: int) -> None:
         """Note that a process is a kernel, which limits spare for as long as they can."""
         self._usage.kernels.add(pid)
-        self._monitor.track(self._usage, pid)
+        self._monitor.census.track(self._usage, pid)
 
     async def release(self, entry: Entry) -> None:
         """End whatever an entry's kernel left running. Harmless for one that was released."""
@@ -207,8 +212,6 @@ class Sandbox:
         if self._cgroup:
             self._cgroup.remove()
         if self._policy.uids and self.uid is not None:
-            leftovers.end_processes(self.uid)
-            leftovers.remove_shared_memory(self.uid)
             hand_over(self.folders, 0, os.getegid())
             with contextlib.suppress(FileNotFoundError):
                 os.chown(self.folders.root, 0, os.getegid())
@@ -232,6 +235,10 @@ class Sandbox:
         self._usage.inits.discard(pid)
 
     async def _end_uid(self, uid: int) -> None:
+        # Usually the only one is the dead kernel, about to be reaped, and searching the machine can be saved.
+        with anyio.move_on_after(_REAPING_S):
+            while leftovers.has_processes(uid):
+                await anyio.sleep(_REAPING_S / 10)
         if leftovers.has_processes(uid):
             # A kernel that enters meanwhile has this uid too, and must not be swept away.
             await to_thread.run_sync(leftovers.end_processes, uid, lambda: bool(self._entries))

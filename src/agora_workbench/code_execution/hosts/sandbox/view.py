@@ -25,7 +25,7 @@ _SYSTEM = """
     /sys/devices/system/cpu /sys/devices/system/node /sys/kernel/mm/transparent_hugepage /sys/fs/cgroup/cpu.max
 """
 _NAME_LOOKUP = ("/etc/hosts", "/etc/resolv.conf", "/etc/nsswitch.conf", "/etc/gai.conf")
-_ACCOUNTS = ("/etc/passwd", "/etc/group")
+_NAMES = ("/etc/passwd", "/etc/group", "/etc/hosts", "/etc/nsswitch.conf")
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 _DEVICE_LINKS = {
     "/dev/fd": "/proc/self/fd",
@@ -81,9 +81,14 @@ class View:
         rules = (self._rules.get(str(place)) for place in (path, *Path(path).parents))
         return any(rule and rule.kind in ("read", "link") for rule in rules)
 
-    def mounts(self, folders: SandboxFolders, *, uid: int, gid: int, shm_mb: int, empty: Path) -> list[Step]:
+    def mounts(
+        self, folders: SandboxFolders, ids: tuple[int, int], *, shm_mb: int, empty: Path, template_home: Path
+    ) -> list[Step]:
         """The steps for `kernel.confinement.mounts`. `empty` is a folder that covers the hidden ones."""
         rules = self._with_session(folders)
+        uid, gid = ids
+        # Preloaded libraries have already worked out their cache folders from the template's home.
+        _put(rules, "write", str(template_home), str(folders.tmp))
         # The host's root may write to /proc/sys without any capability.
         _put(rules, "proc" if uid else "read-only-proc", "/proc")
         _put(rules, "write", "/tmp", str(folders.tmp))
@@ -121,7 +126,7 @@ class View:
     def landlock(self, folders: SandboxFolders, *, terminals: bool) -> list[tuple[str, str, list[str]]]:
         """The rules for `kernel.confinement.landlock`, where there is no mount namespace."""
         rules = self._with_session(folders)
-        for path in ("/proc", *_ACCOUNTS):
+        for path in ("/proc", *_NAMES):
             _expose(rules, "read", path)
         for path in ("/dev/ptmx", "/dev/pts") if terminals else ():
             _expose(rules, "device", path)
