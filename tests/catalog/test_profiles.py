@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from agora_workbench.code_execution.data_access.catalog import profiles
 from agora_workbench.code_execution.data_access.catalog.profiles import (
     FILE,
     File,
@@ -284,11 +285,19 @@ def large_file(name, count):
 def test_only_the_start_of_a_large_file_is_read(examine, monkeypatch, name):
     for module in (reading, workbook):
         monkeypatch.setattr(module, "HEAD_BYTES", 20_000)
+    monkeypatch.setattr(profiles, "_READ_AT_ONCE", 0)
     monkeypatch.setattr(reading, "_TAIL_BYTES", 1000)
     profile, frame = examine(name, large_file(name, 4000))
     assert not profile["row_count_exact"] and profile["row_count"] == pytest.approx(len(frame), rel=0.1)
     assert types(profile)["n"] == "integer" and "estimate" in profile["notes"][-1]
     assert name == "t.xlsx" or examine.bytes_read <= 21_000
+
+
+def test_very_many_rows_and_very_ragged_ones_are_bounded(examine):
+    profile, _ = examine("t.csv", "n\n" + "1\n" * 300_000)
+    assert not profile["row_count_exact"] and profile["row_count"] == pytest.approx(300_000, rel=0.01)
+    with pytest.raises(ProfileError, match="differ too much"):
+        examine("t.csv", "a,b\n" + "1,2\n" * 10_000 + "3," * 10_000)
 
 
 def test_a_large_parquet_file_is_counted_from_its_footer(examine):

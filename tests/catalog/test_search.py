@@ -193,6 +193,7 @@ async def test_azure_openai(data, db, provider, monkeypatch, endpoint, path):
     monkeypatch.setenv("AZURE_OPENAI_API_KEY", "key")
     search = {"azure_openai_endpoint": provider.url + endpoint, "azure_openai_deployment": "large"}
     await index(db, weather(data), search=search)
+    monkeypatch.delenv("AZURE_OPENAI_API_KEY")
     with CatalogDB() as other:
         config = CatalogConfig.model_validate({"sources": [weather(data)], "search": search})
         await CatalogIndexer(config, other, NoOpCredentialProvider("token")).index()

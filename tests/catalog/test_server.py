@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 
 import httpx2
 import pandas as pd
@@ -12,6 +13,7 @@ import pytest
 from fastmcp import Client, FastMCP
 from fastmcp.client.transports import StdioTransport
 
+from agora_workbench.code_execution.auth import NoOpCredentialProvider, create_noop_auth_config
 from agora_workbench.code_execution.catalog_tools import CatalogToolsContext, register_catalog_tools
 from agora_workbench.code_execution.data_access.catalog import (
     CatalogConfig,
@@ -155,9 +157,33 @@ async def test_without_a_catalog_there_are_no_catalog_tools(tmp_path):
     assert not TOOLS & {tool.name for tool in await make_server(tmp_path).mcp.list_tools()}
 
 
-async def test_a_bad_catalog_stops_the_start(tmp_path):
+async def test_a_bad_catalog_stops_the_start_but_not_a_build(tmp_path):
+    server = make_server(write(tmp_path, {"catalog.yaml": "source: []"}))
+    await server.warm()
     with pytest.raises(ConfigError, match="line 1: unknown key 'source'"):
-        await make_server(write(tmp_path, {"catalog.yaml": "source: []"})).warm()
+        async with server.serving():
+            pass
+
+
+async def test_the_server_s_credential_signs_in_to_azure_openai(tmp_path, provider):
+    auth = replace(create_noop_auth_config(), credential_provider_factory=lambda _: NoOpCredentialProvider("ours"))
+    search = {"azure_openai_endpoint": provider.url, "azure_openai_deployment": "large"}
+    write(write_catalog(tmp_path), {"catalog.yaml": json.dumps({"sources": [{"path": "weather"}], "search": search})})
+    server = make_server(tmp_path, options={"auth_config": auth})
+    async with server.core.feature(CatalogFeature).running(server.core.plan()):
+        await eventually(lambda: provider.requests)
+    assert provider.requests[0]["headers"]["Authorization"] == "Bearer ours"
+
+
+async def test_a_folder_with_too_much_to_hide_is_not_shared_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr("agora_workbench.code_execution.hosts.sandbox.view.MAX_HIDDEN", 12)
+    server = make_server(write_catalog(tmp_path))
+    feature, plan = server.core.feature(CatalogFeature), server.core.plan()
+    async with feature.running(plan):
+        await feature.kernels_ready({})
+        [hit] = (await feature.resolver.search("wind")).rows
+        assert hit["load_path"] in (await feature.resolver.get_artifact(hit["id"]))["load_code"]
+    assert tmp_path / "weather" not in plan.readable
 
 
 async def test_a_large_catalog_indexes_in_the_background_and_says_so(tmp_path, monkeypatch):

@@ -12,7 +12,7 @@ import anyio
 
 from ..code_execution.data_access.catalog.config import CATALOG_FILE, CatalogConfig, SourceConfig, find_catalog_config
 from ..code_execution.data_access.catalog.indexer import CatalogIndexer
-from ..code_execution.data_access.catalog.server_setup import server_indexer
+from ..code_execution.data_access.catalog.server_setup import server_database, server_indexer
 from ..code_execution.data_access.catalog.service import Catalog
 from ..errors import ConfigError, WorkbenchError
 from ..paths import state_folder
@@ -38,25 +38,29 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     logging.basicConfig(format="warning: %(message)s", level=logging.WARNING)
-    indexer = _indexer(args)
-    is_new = not Path(indexer.db.db_path).exists()
-    must_index = args.action == "index" or is_new or bool(args.data)
-    if must_index and not indexer.config.sources and (is_new or indexer.config.file is None):
-        raise ConfigError(_NO_CATALOG)
-    with indexer.db:
-        if must_index:
-            anyio.run(_index, indexer)
-        if args.action == "search":
-            anyio.run(_search, Catalog(indexer.config, indexer.db, indexer.embedding_provider), args)
-            return 0
-        progress = indexer.progress
-        if progress.unlisted and not indexer.db.search("", top=1):
-            raise WorkbenchError("No source could be listed, so the catalog is empty. Check the paths above.")
-        print(f"Indexed {progress}.\nDatabase: {indexer.db.path}")
+    anyio.run(_run, args)
     return 0
 
 
-def _indexer(args: argparse.Namespace) -> CatalogIndexer:
+async def _run(args: argparse.Namespace) -> None:
+    config, state_dir, private = _read_catalog(args)
+    is_new = not server_database(state_dir).exists()
+    must_index = args.action == "index" or is_new or bool(args.data)
+    if must_index and not config.sources and (is_new or config.file is None):
+        raise ConfigError(_NO_CATALOG)
+    async with server_indexer(config, state_dir, private) as indexer:
+        if must_index:
+            await _index(indexer)
+        if args.action == "search":
+            await _search(Catalog(config, indexer.db, indexer.embedding_provider), args)
+        elif indexer.progress.unlisted and not indexer.db.search("", top=1):
+            raise WorkbenchError("No source could be listed, so the catalog is empty. Check the paths above.")
+        else:
+            print(f"Indexed {indexer.progress}.\nDatabase: {indexer.db.path}")
+
+
+def _read_catalog(args: argparse.Namespace) -> tuple[CatalogConfig, Path, list[Path]]:
+    """The settings, the server's state folder, and the files to keep out of the catalog."""
     given = Path(args.file).expanduser().absolute() if args.file else None
     catalog_file = given and (given / CATALOG_FILE if given.is_dir() else given)
     if catalog_file and catalog_file.name == CATALOG_FILE and catalog_file.exists():
@@ -71,7 +75,7 @@ def _indexer(args: argparse.Namespace) -> CatalogIndexer:
     config = find_catalog_config(named, home) or CatalogConfig()
     config.sources += [SourceConfig.from_option(path) for path in args.data or []]
     private = [given] if given and given.is_file() else []
-    return server_indexer(config, state_folder(settings.name, settings.state_dir), private)
+    return config, state_folder(settings.name, settings.state_dir), private
 
 
 async def _index(indexer: CatalogIndexer) -> None:

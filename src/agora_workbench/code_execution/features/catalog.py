@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -25,13 +26,16 @@ if TYPE_CHECKING:
     from ..hosts.interface import KernelPlan
     from ..sessions.session import Session
 
+logger = logging.getLogger(__name__)
+
 
 class CatalogFeature(Feature):
     """Indexes the server's `catalog.yaml`, and offers it as MCP tools and as functions in the kernel."""
 
     def __init__(self, core: Core) -> None:
         super().__init__(core)
-        self._config: CatalogConfig | None = None
+        self._settings = CatalogConfig()
+        self._is_on = False
         self._problem: ConfigError | None = None
         self._own: Catalog | None = None
         self._indexing: BackgroundIndex | None = None
@@ -41,17 +45,19 @@ class CatalogFeature(Feature):
         try:
             config = find_catalog_config(core.config.catalog, core.home)
         except ConfigError as error:
-            self._problem = error  # it does not matter if the program goes on to register a catalog of its own
+            # It matters neither to `warm`, which runs without the server's variables, nor beside a hand-wired catalog.
+            self._problem = error
             return
         if config:
+            self._settings = config
             self._offer_to_tool_search(config)
             if config.sources or not (config.tools or config.libraries):
-                self._adopt(config)
+                self._turn_on()
 
     def add_source(self, path: Path | str) -> None:
         """Catalog one more file, folder or storage URL. Call it before the server starts."""
-        config = self._config or self._adopt(CatalogConfig())
-        config.sources.append(SourceConfig.from_option(path))
+        self._settings.sources.append(SourceConfig.from_option(path))
+        self._turn_on()
 
     def keep_private(self, path: Path) -> None:
         """Leave a file out of the catalog and out of the sandbox's reach, even if it lies in a source."""
@@ -74,9 +80,7 @@ class CatalogFeature(Feature):
     def plan(self, plan: KernelPlan) -> None:
         if hand_wired := hand_wired_catalog(self.core.mcp):
             self._offer_to_tool_search(hand_wired.config)
-        elif self._problem:
-            raise self._problem
-        if hand_wired or self._config:
+        if hand_wired or self._is_on:
             plan.extensions["catalog"] = {}
             self._answer_kernels()
 
@@ -84,17 +88,22 @@ class CatalogFeature(Feature):
     async def running(self, plan: KernelPlan) -> AsyncIterator[None]:
         if hand_wired := hand_wired_catalog(self.core.mcp):
             await self._share_files(hand_wired, plan)
-        if hand_wired or self._config is None:
+        elif self._problem:
+            raise self._problem
+        if hand_wired or not self._is_on:
             yield
             return
 
         from ..data_access.catalog.background import BackgroundIndex
         from ..data_access.catalog.server_setup import server_indexer
 
-        self._indexing = BackgroundIndex(server_indexer(self._config, self.core.state_dir, self._private))
-        async with self._indexing.running() as self._own:
+        async with (
+            server_indexer(self._settings, self.core.state_dir, self._private, self.core.server.auth_config) as indexer,
+            BackgroundIndex(indexer) as self._indexing,
+        ):
+            self._own = self._indexing.catalog
             try:
-                await self._share_files(self._own, plan)
+                await self._share_files(self._indexing.catalog, plan)
                 yield
             finally:
                 self._own = None
@@ -104,7 +113,7 @@ class CatalogFeature(Feature):
             await self._indexing.wait_if_small()
 
     def guidance(self) -> str:
-        if self._config is None and self.resolver is None:
+        if not self._is_on and self.resolver is None:
             return ""
         return "search_data, get_artifact, list_domains and query_catalog are also functions in code."
 
@@ -116,17 +125,16 @@ class CatalogFeature(Feature):
             else {}
         )
 
-    def _adopt(self, config: CatalogConfig) -> CatalogConfig:
-        self._config = config
+    def _turn_on(self) -> None:
+        self._is_on = True
         if not hand_wired_catalog(self.core.mcp):
             add_tools(self.core.mcp, self._ready_catalog, self._searched)
-        return config
 
     def _searched(self, fields: dict[str, Any]) -> None:
         self.core.activity.publish_nowait({"type": "data_searched", **fields})
 
     async def _ready_catalog(self) -> Catalog:
-        if self._config and not hand_wired_catalog(self.core.mcp):
+        if self._is_on and not hand_wired_catalog(self.core.mcp):
             await self.core.server.ready()
         if self.resolver is None:
             raise WorkbenchError("This server has no data catalog. Put a catalog.yaml beside it, or use --data DIR.")
@@ -147,9 +155,17 @@ class CatalogFeature(Feature):
 
     async def _share_files(self, catalog: Catalog, plan: KernelPlan) -> None:
         from ..data_access.catalog.server_setup import sandbox_paths
+        from ..hosts.sandbox.view import MAX_HIDDEN
 
         catalog.shares_paths = self.core.config.kernel_host == "local"
         readable, hidden = await anyio.to_thread.run_sync(sandbox_paths, catalog, self.core.state_dir, self._private)
+        if len(hidden) + len(plan.hidden) > MAX_HIDDEN - 10:  # the host hides a few of its own
+            logger.warning(
+                "The catalog's folders hold %d dot files, too many to hide. Its files open by load_path only.",
+                len(hidden),
+            )
+            catalog.shares_paths = False
+            return
         granted = {*plan.readable, *self.core.config.sandbox.readable_paths}
         plan.readable += readable
         plan.hidden += [path for path in hidden if path not in granted]

@@ -2,11 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from typing import Self
 
 import anyio
-import anyio.to_thread
 
 from ....errors import WorkbenchError
 from .indexer import CatalogIndexer
@@ -23,22 +21,19 @@ _FIRST_RETRY_S, _LONGEST_RETRY_S = 2.0, 300.0
 class BackgroundIndex:
     def __init__(self, indexer: CatalogIndexer) -> None:
         self._indexer = indexer
-        self._catalog = Catalog(indexer.config, indexer.db, indexer.embedding_provider)
+        self.catalog = Catalog(indexer.config, indexer.db, indexer.embedding_provider)
+        self.catalog.progress = indexer.progress
         self._indexed = anyio.Event()
 
-    @asynccontextmanager
-    async def running(self) -> AsyncIterator[Catalog]:
-        await anyio.to_thread.run_sync(self._indexer.db.open)
-        self._catalog.progress = self._indexer.progress
+    async def __aenter__(self) -> Self:
         # Not a task group, which would wrap the server's own start-up errors.
-        task = asyncio.create_task(self._run(), name="catalog indexer")
-        try:
-            yield self._catalog
-        finally:
-            task.cancel()
-            with anyio.CancelScope(shield=True):
-                await asyncio.wait([task])
-                await anyio.to_thread.run_sync(self._indexer.db.close)
+        self._task = asyncio.create_task(self._run(), name="catalog indexer")
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self._task.cancel()
+        with anyio.CancelScope(shield=True):
+            await asyncio.wait([self._task])
 
     async def wait_if_small(self) -> None:
         progress = self._indexer.progress
@@ -62,6 +57,6 @@ class BackgroundIndex:
         except Exception as error:  # the server goes on, with what was indexed
             known = isinstance(error, WorkbenchError)
             logger.error("Indexing the catalog stopped: %s", error, exc_info=not known)
-            self._catalog.failure = str(error) if known else "The server's log has the reason."
+            self.catalog.failure = str(error) if known else "The server's log has the reason."
         finally:
             self._indexed.set()

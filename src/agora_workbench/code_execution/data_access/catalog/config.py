@@ -25,10 +25,10 @@ class SourceConfig(BaseModel):
     """A file, a folder or a storage prefix to catalog."""
 
     path: str = Field(min_length=1, description="A path, or a `file://`, `az://`, `s3://`, `gs://` or blob URL.")
-    domain: str | None = Field(None, description="A label that searches can filter by.")
-    description: str | None = Field(None, description="For the files that have none of their own.")
-    files: dict[str, FileOverride] = Field({}, description="Overrides, by relative path or by file name.")
-    samples: bool = Field(True, description="Keep a few rows of each table in its profile.")
+    domain: str | None = Field(default=None, description="A label that searches can filter by.")
+    description: str | None = Field(default=None, description="For the files that have none of their own.")
+    files: dict[str, FileOverride] = Field(default={}, description="Overrides, by relative path or by file name.")
+    samples: bool = Field(default=True, description="Keep a few rows of each table in its profile.")
 
     @field_validator("path", mode="before")
     @classmethod
@@ -66,13 +66,17 @@ class SourceConfig(BaseModel):
 class SearchConfig(BaseModel):
     """How searches are ranked. Without an embedding model they use keywords only."""
 
-    embedding_model: str = Field("none", description="`none`, `local`, `azure-openai`, or a model at `endpoint`.")
-    endpoint: str | None = Field(None, description="The base URL of an OpenAI-compatible API.")
-    api_key: SecretStr | None = Field(None, description="The key for `endpoint` or for Azure OpenAI.")
-    local_model: str | None = Field(None, description="For `local`: a Hugging Face name, or a folder of ONNX weights.")
-    azure_openai_endpoint: str | None = Field(None, description="The resource's URL, or a deployment's whole URL.")
-    azure_openai_deployment: str | None = Field(None, description="The deployment's name.")
-    hybrid_alpha: float = Field(0.5, ge=0, le=1, description="0 ranks by vectors only, and 1 by keywords only.")
+    embedding_model: str = Field(default="none", description="`none`, `local`, `azure-openai`, or `endpoint`'s model.")
+    endpoint: str | None = Field(default=None, description="The base URL of an OpenAI-compatible API.")
+    api_key: SecretStr | None = Field(default=None, description="The key for `endpoint` or for Azure OpenAI.")
+    local_model: str | None = Field(
+        default=None, description="For `local`: a Hugging Face name, or a folder of ONNX weights."
+    )
+    azure_openai_endpoint: str | None = Field(
+        default=None, description="The resource's URL, or a deployment's whole URL."
+    )
+    azure_openai_deployment: str | None = Field(default=None, description="The deployment's name.")
+    hybrid_alpha: float = Field(default=0.5, ge=0, le=1, description="0 ranks by vectors only, and 1 by keywords only.")
 
     @model_validator(mode="after")
     def _default_to_azure(self) -> Self:
@@ -91,11 +95,13 @@ class SearchEntry(BaseModel):
 class CatalogConfig(BaseModel):
     """Everything in a `catalog.yaml`."""
 
-    sources: list[SourceConfig] = Field([], description="Where the data is.")
+    sources: list[SourceConfig] = Field(default=[], description="Where the data is.")
     search: SearchConfig = Field(default_factory=SearchConfig, description="How searches are ranked.")
-    query_timeout_s: float = Field(5.0, gt=0, le=600, description="How long a `query_catalog` statement may run.")
-    tools: list[SearchEntry] = Field([], description="Functions to add to tool search.")
-    libraries: list[SearchEntry] = Field([], description="Installed libraries to add to tool search.")
+    query_timeout_s: float = Field(
+        default=5.0, gt=0, le=600, description="How long a `query_catalog` statement may run."
+    )
+    tools: list[SearchEntry] = Field(default=[], description="Functions to add to tool search.")
+    libraries: list[SearchEntry] = Field(default=[], description="Installed libraries to add to tool search.")
 
     _file: Path | None = PrivateAttr(None)
 

@@ -45,7 +45,7 @@ def create_provider(search: SearchConfig, credential: Any = None) -> EmbeddingPr
     if model == "azure-openai":
         if not search.azure_openai_endpoint:
             raise ConfigError("The catalog's `embedding_model: azure-openai` needs search.azure_openai_endpoint.")
-        key = key or (None if credential else os.environ.get("AZURE_OPENAI_API_KEY"))
+        key = key or os.environ.get("AZURE_OPENAI_API_KEY")
         token = _AzureToken(credential)
         return azure_openai_embedder(search.azure_openai_endpoint, search.azure_openai_deployment, key, token.get)
     if not search.endpoint:

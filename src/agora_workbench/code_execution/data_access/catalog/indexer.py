@@ -71,6 +71,8 @@ class CatalogIndexer:
                 logger.warning("Cannot list %s, so its rows stay as they are: %s", uri, reason)
             await anyio.to_thread.run_sync(self._count_mentions)
             await self._profile([listing for listing in listings if listing.root not in progress.unlisted], stop)
+            if progress.added + progress.updated + progress.removed + progress.total > progress.files / 10:
+                await anyio.to_thread.run_sync(self._compact)
         finally:
             stop.set()
         await self.embed()
@@ -114,6 +116,11 @@ class CatalogIndexer:
             if mentions.are_stale(connection):
                 mentions.recount(connection)
 
+    def _compact(self) -> None:
+        """Many small writes leave the keyword index in many pieces, each of which a search must visit."""
+        with self.db.writing() as connection:
+            connection.execute("INSERT INTO search_terms (search_terms) VALUES ('optimize')")
+
     async def _profile(self, listings: list[Listing], stop: threading.Event) -> None:
         progress, after = self.progress, 0
         with self.db.reading() as connection:
@@ -155,8 +162,8 @@ class CatalogIndexer:
         while remaining and not stop.is_set():
             deadline, results = time.monotonic() + _SECONDS_PER_TRANSACTION, []
             while remaining and time.monotonic() < deadline:
-                number, *file = remaining.pop()
-                if result := _profile_one(*file):
+                number, name, uri, size, listing = remaining.pop()
+                if result := _profile_one(name, uri, size, listing):
                     results.append((number, *result))
             with self.db.writing() as connection:
                 for result in results:

@@ -7,7 +7,7 @@ from itertools import pairwise
 import apsw
 
 from ....search.blend import CANDIDATES, blend
-from ....search.terms import MAX_QUERY_CHARACTERS, query_words
+from ....search.terms import MAX_QUERY_CHARACTERS, fts5_query, query_words
 from .records import ArtifactRecord
 from .schema import ARTIFACT_FIELDS
 
@@ -19,13 +19,6 @@ _MAX_NEIGHBOURS = 4096  # sqlite-vec's limit
 _FIELDS = ", ".join(ARTIFACT_FIELDS)
 
 Filters = dict[str, str]
-
-
-def keyword_expression(query: str) -> str:
-    """An FTS5 expression for any of the query's words. Neighbouring words also count as a phrase."""
-    words = query_words(query)
-    phrases = [f"{first} {second}" for first, second in pairwise(words)][:_MAX_PHRASES]
-    return " OR ".join(f'"{term}"' for term in (*words, *phrases))
 
 
 def search(
@@ -61,14 +54,20 @@ def _where(filters: Filters, table: str = "artifacts") -> str:
 
 
 def _by_keywords(connection: apsw.Connection, query: str, filters: Filters, count: int) -> dict[int, float]:
-    if not (expression := keyword_expression(query)):
+    if not (expression := fts5_query(query)):
         return {}
+    select = f"SELECT search_terms.rowid, -bm25(search_terms, {_FIELD_WEIGHTS}) AS score FROM search_terms"
     join = "CROSS JOIN artifacts ON artifacts.rowid = search_terms.rowid" if filters else ""
-    sql = (
-        f"SELECT search_terms.rowid, -bm25(search_terms, {_FIELD_WEIGHTS}) AS score FROM search_terms {join}"
-        f" WHERE search_terms MATCH :expression AND {_where(filters)} ORDER BY score DESC LIMIT :count"
-    )
-    return dict(connection.execute(sql, {**filters, "expression": expression, "count": count}))
+    sql = f"{select} {join} WHERE search_terms MATCH :expression AND {_where(filters)} ORDER BY score DESC LIMIT :count"
+    scores = dict(connection.execute(sql, {**filters, "expression": expression, "count": count}))
+
+    # Neighbouring words count again as a phrase. Scoring that for these rows alone is far cheaper than for all.
+    phrases = [f'"{first} {second}"' for first, second in pairwise(query_words(query))][:_MAX_PHRASES]
+    if phrases and scores:
+        sql = f"{select} WHERE search_terms MATCH ? AND +rowid IN (SELECT value FROM json_each(?))"
+        for number, score in connection.execute(sql, (" OR ".join(phrases), json.dumps([*scores]))):
+            scores[number] += score
+    return scores
 
 
 def _by_meaning(connection: apsw.Connection, vector: bytes, filters: Filters, count: int) -> dict[int, float]:

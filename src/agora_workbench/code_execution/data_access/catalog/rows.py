@@ -3,6 +3,7 @@
 import hashlib
 import json
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 import apsw
@@ -12,6 +13,8 @@ from . import vectors
 from .records import ArtifactRecord
 
 _MAX_EMBEDDED_CHARACTERS = 2000
+# Neighbouring files share their description, domain and folder.
+_words = lru_cache(maxsize=64)(fts5_text)
 
 
 def save_artifact(
@@ -116,7 +119,7 @@ def _index_text(connection: apsw.Connection, number: int) -> None:
     connection.execute(
         "INSERT OR REPLACE INTO search_terms (rowid, name, description, domain, folder, columns)"
         " VALUES (?, ?, ?, ?, ?, ?)",
-        (number, *map(fts5_text, texts)),
+        (number, *map(_words, texts)),
     )
     text_hash = hashlib.blake2b(_sentence(*texts).encode(), digest_size=16).digest()
     connection.execute("UPDATE index_state SET text_hash = ? WHERE number = ?", (text_hash, number))

@@ -1,9 +1,15 @@
 """A catalog as part of a server: where it is kept, and which of its files sessions may read."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
 from pathlib import Path
 
+import anyio
+import anyio.to_thread
+
+from ....auth import AuthConfig
+from ..credentials import server_credential
 from .config import CatalogConfig
 from .db import CatalogDB
 from .indexer import CatalogIndexer, private_paths
@@ -14,9 +20,23 @@ from .service import Catalog
 _MAX_LOOSE_FILES = 500
 
 
-def server_indexer(config: CatalogConfig, state_dir: Path, private: Iterable[Path]) -> CatalogIndexer:
+def server_database(state_dir: Path) -> Path:
+    return state_dir / "catalog.db"
+
+
+@asynccontextmanager
+async def server_indexer(
+    config: CatalogConfig, state_dir: Path, private: Iterable[Path], auth_config: AuthConfig | None = None
+) -> AsyncIterator[CatalogIndexer]:
     """The server and the command line both index through this, so they agree on the database and its files."""
-    return CatalogIndexer(config, CatalogDB(state_dir / "catalog.db"), private=[*private, *_session_data(state_dir)])
+    db, credential = CatalogDB(server_database(state_dir)), auth_config and server_credential(auth_config)
+    try:
+        indexer = CatalogIndexer(config, db, credential, private=[*private, *_session_data(state_dir)])
+        await anyio.to_thread.run_sync(db.open)
+        yield indexer
+    finally:
+        with anyio.CancelScope(shield=True):
+            await anyio.to_thread.run_sync(db.close)
 
 
 def sandbox_paths(catalog: Catalog, state_dir: Path, private: Iterable[Path]) -> tuple[list[Path], list[Path]]:

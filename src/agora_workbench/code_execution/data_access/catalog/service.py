@@ -131,6 +131,9 @@ class Catalog:
             plain = record.source_type == "local" and self.shares_paths
             found["load_code"] = load.replace(FILE, repr(record.storage_uri if plain else found["load_path"]))
             found["profile"] = profile
+            if reply_size(found["load_code"]) > MAX_REPLY_BYTES / 3:
+                del found["load_code"]
+                found["note"] = "The line that loads this file names too many columns to fit in a reply."
             for key in ("sample_rows", "other_sheets", "columns"):
                 if key in profile and reply_size(found) > MAX_REPLY_BYTES:
                     profile[key] = profile[key][: 100 if key == "columns" else 1]

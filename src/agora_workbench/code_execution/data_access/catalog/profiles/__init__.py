@@ -11,6 +11,7 @@ from .workbook import profile_workbook
 
 __all__ = ["FILE", "File", "Profile", "ProfileError", "format_of", "profile_file"]
 
+_READ_AT_ONCE = 2**20
 _TEXT_FORMATS = {
     **{"csv": "csv", "tsv": "tsv", "tab": "tsv"},
     **{"json": "json", "geojson": "json", "topojson": "json", "jsonl": "jsonl", "ndjson": "jsonl"},
@@ -30,6 +31,9 @@ def profile_file(file: File, form: str, *, samples: bool = True) -> Profile:
     """Raises `ProfileError` for a file that holds no readable table, and `OSError` for one that is out of reach."""
     if file.size == 0:
         raise ProfileError("it is empty")
+    if file.size <= _READ_AT_ONCE:  # one request to a storage service, instead of one for each column
+        content = file.read(0, file.size)
+        file = File(len(content), lambda start, length: content[start : start + length])
     try:
         if form == "parquet":
             return profile_parquet(file, form, samples=samples)

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections import defaultdict
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -17,10 +18,14 @@ _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*(\r\n|\r|\n)', re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"[+-]?[\d.]*\d,\d+")
 _SNIFF_CHARACTERS = 256 * 2**10
 _MAX_LISTED_GAPS = 30
+_MAX_LINES = 250_000
 
 
 def profile_delimited(file: File, form: str) -> Profile:
     head = read_head(file)
+    if (lines := max(head.text.count("\n"), head.text.count("\r"))) > _MAX_LINES:  # a row costs far more than its text
+        part = _MAX_LINES / lines
+        head = replace(head, text=head.text[: int(len(head.text) * part)], share=head.share * part)
     text = head.text
     if re.match(r"\s*<(!doctype|html|\?xml)", text[:100], re.IGNORECASE):
         raise ProfileError("it holds a web page or XML, not a table")

@@ -108,7 +108,7 @@ def _document(value: Any, source: str) -> Profile:
 
 
 def _object(value: dict[str, Any], source: str) -> Profile:
-    members = list(value.values())
+    members: Any = list(value.values())
     names, data = value.get("columns"), value.get("data")
     if isinstance(names, list) and isinstance(data, list) and all(_is_row(row, len(names)) for row in data):
         load = f"df = {source}; df = pd.DataFrame(df['data'], columns=df['columns'])"

@@ -11,6 +11,7 @@ from .values import MISSING, looks_typed
 
 _PROBE_ROWS = 200
 _MAX_FOOTER_ROWS = 20
+_MAX_CELLS = 10_000_000
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|summe:?|gesamt:?|totale?:?|totaal:?", re.IGNORECASE)
 
 Row = Sequence[str]
@@ -56,6 +57,8 @@ def find_layout(grid: Sequence[Row], *, whole: bool) -> Layout:
     gaps = [number for number in range(start + 1, end) if number not in kept]
 
     width = max(len(first), max((len(grid[number]) for number in rows), default=0))
+    if width * len(rows) > _MAX_CELLS:
+        raise ProfileError("its rows differ too much in length")
     header = [*first, *[""] * (width - len(first))] if has_header else [""] * width
     positions = [
         at

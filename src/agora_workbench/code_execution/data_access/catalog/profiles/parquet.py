@@ -7,6 +7,7 @@ from typing import Any
 from .model import SAMPLE_ROWS, Profile, ProfileError, call
 from .reading import File, RangeReader
 
+_UNNAMED = "__index_level_"
 _TYPES = (
     ("boolean", "is_boolean"),
     ("integer", "is_integer"),
@@ -34,7 +35,7 @@ def profile_parquet(file: File, form: str, *, samples: bool) -> Profile:
         schema = reader.schema
         # pandas stores row labels as the last columns. The load line puts those with names first, and hides the rest.
         labels = _named_labels(schema.metadata.get(b"pandas", b""))
-        fields = [(at, field) for at, field in enumerate(schema) if not field.name.startswith("__index_level_")]
+        fields = [(at, schema.field(at)) for at, name in enumerate(schema.names) if not name.startswith(_UNNAMED)]
         fields.sort(key=lambda item: item[1].name not in labels)
     except Exception as error:
         raise stream.failure or ProfileError(f"it is not valid Parquet ({error})") from None
@@ -56,7 +57,7 @@ def profile_parquet(file: File, form: str, *, samples: bool) -> Profile:
 def _named_labels(pandas_metadata: bytes) -> list[str]:
     try:
         index = json.loads(pandas_metadata)["index_columns"]
-        return [name for name in index if isinstance(name, str) and not name.startswith("__index_level_")]
+        return [name for name in index if isinstance(name, str) and not name.startswith(_UNNAMED)]
     except (ValueError, KeyError, TypeError):
         return []
 

@@ -11,7 +11,7 @@ from .model import ProfileError
 
 HEAD_BYTES = 4 * 2**20
 _TAIL_BYTES = 64 * 2**10
-_RANGE_BUDGET = 32 * 2**20
+_RANGE_BUDGET = 64 * 2**20
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),

@@ -90,11 +90,11 @@ def _shorten(stream: io.BufferedReader) -> tuple[io.BytesIO, dict[str, float]]:
 
 def _read_rows(sheet: Any) -> tuple[list[tuple[Any, ...]], bool]:
     """The first rows, and whether they are all that the sheet has."""
-    rows, cells = [], 0
+    rows, width = [], 1
     try:
         for row in sheet.iter_rows(values_only=True):
             rows.append(row)
-            if (cells := cells + len(row) + 1) > _MAX_CELLS:
+            if (width := max(width, len(row))) * len(rows) > _MAX_CELLS:
                 return rows, False
     except IndexError:  # a string from beyond the part that was read
         return rows, False
