@@ -159,8 +159,9 @@ class LocalKernels:
         if not outcome.exit:
             if limit and not advice:
                 advice = self._isolation.limit_message(limit)
-            if report.error and not advice:
-                advice = self._isolation.explain(kernel.stderr.buffer.latest(PEEK_BYTES))
+            # A `!command` that the sandbox refuses fails without an exception.
+            if not advice and (complaints := kernel.stderr.buffer.latest(PEEK_BYTES)):
+                advice = self._isolation.explain(complaints)
             outcome.advice = advice or ""
         outcome.stdout = kernel.stdout.finish(cell.output_limit)
         outcome.stderr = kernel.stderr.finish(cell.output_limit)
