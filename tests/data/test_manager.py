@@ -161,7 +161,9 @@ async def test_roots_hold_against_dots_links_and_prefixes(make, tmp_path, path):
         await manager.get_cache_path(f"<local>{tmp_path}/{path}</local>")
 
 
-@pytest.mark.parametrize("reference", ["", "<b>x</b>", "<blob></blob>", "<blob>an-id</blob>", "<local>a\0</local>"])
+@pytest.mark.parametrize(
+    "reference", ["", "<b>x</b>", "<blob></blob>", "<blob>an-id</blob>", "<local>a\0</local>", "x://a"]
+)
 async def test_a_meaningless_reference_is_a_value_error(make, reference):
     with pytest.raises(ValueError):
         await make().get_cache_path(reference)

@@ -88,7 +88,7 @@ class DataLakeDataManager:
 
         fetchers = self._fetchers(scope)
         # Any other scheme, as in "doi:10.1/x", is for a custom fetcher to know.
-        if scheme_of(uri) == "file" or not re.match(r"[A-Za-z][\w+.-]+:", uri):
+        if scheme_of(uri) == "file" or not re.match(r"[A-Za-z][\w+.-]*:", uri):
             uri = str(self._checked_path(uri, fetchers, scope, vouched))
             return choose_fetcher([*fetchers, LocalFileFetcher()], uri), uri
         fetcher = choose_fetcher(fetchers, uri)
