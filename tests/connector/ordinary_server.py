@@ -47,6 +47,10 @@ def build(label="ordinary"):
         return Point(x=(a.x + b.x) / 2, y=(a.y + b.y) / 2)
 
     @mcp.tool
+    def corners() -> list[Point]:
+        return [Point(x=0, y=0)]
+
+    @mcp.tool
     def blocks() -> ToolResult:
         return ToolResult(
             [

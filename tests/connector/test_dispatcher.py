@@ -135,6 +135,7 @@ async def test_a_named_session_stays_where_it_is_when_workers_are_added(workers)
         assert [(await run(url, "1", session=name))["session_id"] for name in names] == ids
 
 
+@pytest.mark.slow
 async def test_calls_are_spread_when_workers_have_no_default_session(tmp_path):
     async with (
         worker(tmp_path / "a", default_session="none").serving() as a,
@@ -184,6 +185,7 @@ async def test_the_failure_policies_and_a_workers_return(workers, home_of, tmp_p
                 assert (await run(url, "x", session="moved"))["stdout"].strip() == "2"
 
 
+@pytest.mark.slow
 async def test_workers_are_found_by_dns_name(tmp_path, monkeypatch):
     """Only the resolver's answer is made up."""
     addresses, port, resolve = ["127.0.0.2"], free_port(), socket.getaddrinfo

@@ -74,6 +74,7 @@ async def test_no_call_runs_twice_while_an_upstream_is_killed_under_load(kind, t
     assert {reply["error_type"] for _, reply in replies} >= allowed_runs.keys()
 
 
+@pytest.mark.slow
 async def test_a_frozen_upstream_affects_only_its_own_tools_and_rejoins(tmp_path, monkeypatch):
     port = free_port()
     with ExitStack() as stack:

@@ -179,6 +179,7 @@ async def test_the_module_serves_a_gateway_from_the_environment():
             assert (await health(agent.url))["type"] == "GatewayServer"
 
 
+@pytest.mark.slow
 async def test_connect_serves_a_file_over_stdio(tmp_path):
     file = tmp_path / "router.yaml"
     file.write_text(

@@ -10,6 +10,7 @@ from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup
+from fastmcp.server.middleware.dereference import DereferenceRefsMiddleware
 from fastmcp.tools import ToolResult
 
 from ..auth import AuthConfig, create_noop_auth_config, current_caller, is_real_auth
@@ -22,10 +23,10 @@ from ..errors import ConfigError, WorkbenchError
 from ..paths import state_folder
 from .documents import ForwardedDocuments
 from .events import call_event
+from .forwarded_tools import ForwardedTools, as_tool_result
 from .links import DOWNLOAD_ROUTE, UPLOAD_ROUTE, LinkRelay
 from .models import UpstreamConfig
 from .origin import Origin, current_origin
-from .provider import ForwardedTools, as_tool_result
 from .replies import CallRefusedError, explain, failure
 from .routes import Route, all_routes, build_table, exposed_domain_tools, exposed_routes
 from .search import domain_tool_infos, mcp_tool_info, search_upstream
@@ -79,7 +80,9 @@ class ConnectorServer(BaseMCPServer):
         self._finder = ToolFinder()
         self._forwarded = ForwardedTools(self._forward)
         self._keeper = ToolListKeeper(self.mcp, self._prepare_for)
-        self.mcp.add_provider(self._forwarded)
+        self.mcp.add_transform(self._forwarded)
+        # It would rewrite upstreams' schemas.
+        self.mcp.middleware[:] = [m for m in self.mcp.middleware if not isinstance(m, DereferenceRefsMiddleware)]
         self.mcp.add_middleware(self._keeper)
         links = LinkRelay(lambda: list(self._watched.values()))
         self.add_route(DOWNLOAD_ROUTE, links.relay, methods=["GET", "HEAD"], open=True)

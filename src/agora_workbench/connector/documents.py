@@ -15,9 +15,9 @@ from fastmcp.server.providers import Provider
 from pydantic import BaseModel, PrivateAttr, ValidationError
 
 from ..base.upstream import RpcError, UpstreamError
+from .forwarded_tools import without_server_meta
 from .names import qualified
 from .origin import Origin
-from .provider import without_server_meta
 from .replies import explain
 from .upstream import Upstream
 

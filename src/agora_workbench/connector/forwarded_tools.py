@@ -5,7 +5,7 @@ from typing import Any
 
 import mcp_types
 from fastmcp.exceptions import ToolError
-from fastmcp.server.providers import Provider
+from fastmcp.server.transforms import GetToolNext, Transform
 from fastmcp.tools.base import InputRequiredToolResult, RawStructuredToolResult, Tool, ToolResult
 from pydantic import PrivateAttr, ValidationError
 
@@ -51,9 +51,10 @@ class _ForwardedTool(Tool):
         return self._route.tool.model_copy(update={"name": self.name, "output_schema": output_schema})
 
 
-class ForwardedTools(Provider):
+class ForwardedTools(Transform):
+    """Adds the upstreams' tools to a server's own. As a provider it would cost each call a task for every provider."""
+
     def __init__(self, forward: Forward) -> None:
-        super().__init__()
         self.table: dict[str, Route] = {}
         self._forward = forward
         self._tools: dict[str, _ForwardedTool] = {}
@@ -61,13 +62,13 @@ class ForwardedTools(Provider):
     def replace(self, table: dict[str, Route]) -> None:
         self.table, self._tools = table, {}
         for name, route in table.items():
-            # The schema is left out here, so that FastMCP has nothing to rewrite: `to_mcp_tool` has the real one.
+            # The upstream checks the arguments, and `to_mcp_tool` has the real schema.
             tool = self._tools[name] = _ForwardedTool(name=name, description=route.tool.description, parameters={})
             tool.output_schema = route.tool.output_schema
             tool._route, tool._forward = route, self._forward
 
-    async def _list_tools(self) -> Sequence[Tool]:
-        return [tool for name, tool in self._tools.items() if self.table[name].listed]
+    async def list_tools(self, tools: Sequence[Tool]) -> Sequence[Tool]:
+        return [*tools, *(tool for name, tool in self._tools.items() if self.table[name].listed)]
 
-    async def _get_tool(self, name: str, version: Any = None) -> Tool | None:
-        return self._tools.get(name)
+    async def get_tool(self, name: str, call_next: GetToolNext, *, version: Any = None) -> Tool | None:
+        return self._tools.get(name) or await call_next(name, version=version)
