@@ -22,6 +22,10 @@ class KernelDiedError(KernelError):
     """The kernel's process ended before it answered."""
 
 
+class NodeDiedError(KernelDiedError):
+    """The machine that ran the kernel has left the cluster."""
+
+
 class SessionFileError(WorkbenchError):
     """A session's file is missing, is not a plain file, or cannot be written."""
 
@@ -102,6 +106,7 @@ class KernelExit:
     cause: str
     limit: str | None = None  # "memory", "disk" or "processes", when the sandbox ended it
     advice: str = ""
+    node_died: bool = False
 
 
 @dataclass(frozen=True)
@@ -223,3 +228,26 @@ class KernelHost(Protocol):
 
     async def delete_place(self, place: Place, *, whole_sandbox: bool) -> None:
         """Remove a session's own folders, and with `whole_sandbox` the shared ones too."""
+
+
+class Cluster(Protocol):
+    """What a `KernelHost` with several nodes offers besides."""
+
+    @property
+    def has_shared_store(self) -> bool:
+        """Whether snapshots and files outlive their node. A standby never does."""
+        ...
+
+    def nodes(self) -> dict[str, int]:
+        """The cores of each working node. A node that comes back has a new name."""
+        ...
+
+    def node_of(self, kernel_id: str) -> str: ...
+
+    async def take_loss(self, place: Place) -> bool:
+        """Whether the session's files and snapshot were lost with their node. True only once for each loss."""
+        ...
+
+    async def open_guest(self, place: Place, snapshot_id: str, node: str) -> Place:
+        """Copy a sandbox and a snapshot to `node`. What cells write there is copied back. Deleting it ends it."""
+        ...
