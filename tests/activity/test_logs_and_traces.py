@@ -26,6 +26,19 @@ except ZeroDivisionError:
     log.exception("failed")
 """
 
+UNREAD = """
+import logging, os
+from agora_workbench.activity_ui import configure_logging
+unread, pipe = os.pipe()
+os.dup2(pipe, 2)
+configure_logging()
+for _ in range(1000):
+    logging.info("x" * 1000)
+os.read(unread, 2**20)
+logging.info("heard")
+print(os.read(unread, 2**20).decode())
+"""
+
 TRACING = """
 import asyncio, json, sys
 from pathlib import Path
@@ -69,6 +82,11 @@ def test_the_level_and_format_come_from_the_environment():
     lines = python(LOGGING, LOG_LEVEL="debug", LOG_FORMAT="text").stderr.splitlines()
     assert lines[0].endswith("DEBUG   detail") and lines[2] == '    lines session_id="s1"'
     assert "Use one of: DEBUG, INFO" in python(LOGGING, LOG_LEVEL="loud").stderr
+
+
+def test_a_log_that_nobody_reads_does_not_stop_the_program():
+    warning, heard = map(json.loads, python(UNREAD).stdout.strip().splitlines())
+    assert "log records were dropped" in warning["message"] and heard["message"] == "heard"
 
 
 def test_a_program_keeps_the_logging_that_it_set_up():

@@ -136,6 +136,23 @@ async def test_a_page_that_was_down_is_told_what_it_missed(tmp_path, http):
         assert (await http.get(f"{url}/api/overview")).json()["dropped"] == 6
 
 
+async def test_a_restarted_server_ends_its_cut_off_work_on_the_standalone_page(tmp_path, http, monkeypatch):
+    async def running():
+        return [work["job_id"] for work in (await http.get(f"{url}/api/overview")).json()["running"]]
+
+    async def none_running():
+        return not await running()
+
+    async with standalone(tmp_path / "page") as url:
+        monkeypatch.setenv("ACTIVITY_UI_URL", url)
+        server = SmallServer(tmp_path)
+        async with server.serving():
+            server.activity_publisher.publish_nowait(run(type="job_started", job_id="j"))
+            assert await eventually(running) == ["j"]
+        async with SmallServer(tmp_path).serving():
+            await eventually(none_running)
+
+
 async def test_a_full_queue_drops_and_says_so(tmp_path, http, monkeypatch):
     monkeypatch.setattr(page_module, "QUEUE_SIZE", 10)
     server = SmallServer(tmp_path)

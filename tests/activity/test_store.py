@@ -144,7 +144,7 @@ def test_a_run_is_one_entry_whose_progress_gives_way_to_its_end(store, together)
 def test_work_that_a_crash_cut_off_is_given_an_end(store):
     batch = {"type": "batch_progress", "server": "test", "batch_id": "b", "total": 4, "completed": 1}
     store.append([run(type="code_started", job_id="j"), run(type="output", job_id="j", stdout="so far"), batch])
-    store.end_unfinished("Gone.")
+    store.append(store.missing_ends("Gone."))
     assert ask(store, HistoryView.running) == []
     ends = [(event["type"], event["entry"], event.get("stdout")) for event in stored(store, failures=True)]
     assert ends == [("job_finished", 1, "so far"), ("batch_progress", 3, None)]
@@ -163,8 +163,7 @@ def test_a_batch_keeps_its_code_and_start_as_it_progresses(store):
 def test_work_is_left_running_while_another_server_has_the_history_open(store, tmp_path):
     store.append([run(type="code_started", job_id="j")])
     with opened(tmp_path) as second:
-        second.end_unfinished("Gone.")
-    assert len(ask(store, HistoryView.running)) == 1
+        assert second.missing_ends("Gone.") == []
 
 
 def test_a_batch_stands_for_its_inputs_that_have_nothing_to_show(store):

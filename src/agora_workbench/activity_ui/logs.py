@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import select
 import sys
 from datetime import UTC, datetime
 from typing import Any
@@ -17,6 +18,7 @@ _LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
 _TALKATIVE = ("aiohttp", "asyncio", "azure", "fastmcp", "httpcore2", "httpx", "httpx2", "mcp", "uvicorn")
 # Never code, output or error text, which can hold a user's data.
 _LOGGED_FIELDS = ("server", "owner", "session_id", "job_id", "batch_id", "tool_name", "status", "success", "error_type")
+_PATIENCE_SECONDS = 0.2
 _RECORD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}
 
 
@@ -67,7 +69,25 @@ def log_event(event: Event) -> None:
 
 
 class _Handler(logging.StreamHandler):  # pyright: ignore[reportMissingTypeArgument]
-    """Marks the handler as ours, so that a second call replaces it."""
+    """Drops records while nobody reads the pipe that it writes to, since a blocked write would stop the server."""
+
+    _dropped = 0
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not self._can_write(0 if self._dropped else _PATIENCE_SECONDS):
+            self._dropped += 1
+            return
+        if dropped := self._dropped:
+            self._dropped = 0
+            message = "%d log records were dropped, because nothing was reading them."
+            super().emit(logger.makeRecord(logger.name, logging.WARNING, "", 0, message, (dropped,), None))
+        super().emit(record)
+
+    def _can_write(self, wait_seconds: float) -> bool:
+        try:
+            return bool(select.select([], [self.stream], [], wait_seconds)[1])
+        except (OSError, ValueError, TypeError):  # A stream that is not a file never blocks.
+            return True
 
 
 def _fields(record: logging.LogRecord) -> dict[str, Any]:

@@ -30,6 +30,7 @@ logger = logging.getLogger(__name__)
 
 PREFIX = "/ui"
 QUEUE_SIZE = 10_000
+_CUT_OFF = "The server stopped before this ended."
 
 
 class ActivityPage:
@@ -68,7 +69,9 @@ class ActivityPage:
     async def running(self) -> AsyncIterator[None]:
         """Raises `HistoryError` for a history that is newer than this release."""
         async with self._history.opened():
-            await asyncio.to_thread(self._history.store.end_unfinished, "The server stopped before this ended.")
+            # Published, not just stored, so that a standalone page also stops showing them as running.
+            for end in await asyncio.to_thread(self._history.store.missing_ends, _CUT_OFF):
+                self.publisher.publish_nowait({"owner": "", **end})
             await self.publisher.start()
             try:
                 yield

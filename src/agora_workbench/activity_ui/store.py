@@ -111,19 +111,19 @@ class EventStore:
                 [storable(server), dropped, time.time()],
             )
 
-    def end_unfinished(self, reason: str) -> None:
-        """Give an end to the runs and batches that were going on when their server vanished."""
+    def missing_ends(self, reason: str) -> list[Event]:
+        """An event to end each of the runs and batches that were going on when their server vanished."""
         if not self._is_alone:  # They may be another server's, and alive.
-            return
+            return []
         with self.reading() as db:
             query = "SELECT json FROM events INDEXED BY running_events JOIN bodies USING (id) WHERE running"
             rows = db.execute(f"{query} ORDER BY id").fetchall()
         latest = {event["entry"]: event for event in (json.loads(body) for (body,) in rows)}
         ending = {"success": False, "error": reason, "error_type": "interrupted"}
-        self.append(
+        return [
             event | ending | ({} if event["type"] == "batch_progress" else {"type": "job_finished"})
             for event in latest.values()
-        )
+        ]
 
     def _insert(self, batch: list[Event]) -> None:
         db, now = self._db, time.time()
