@@ -59,7 +59,7 @@ def register(core: Core) -> Tool:
             session = session or await core.session_for()
             job = make_job(core, session, await prepare_cell(core, session, code), code, description, timeout)
             session.submit(job)
-        except WorkbenchError as error:
+        except (WorkbenchError, OSError) as error:
             return _refusal(core, error, code, description, session and session.id)
         at_once = background or config.execution_mode == "async_only"
         if not at_once:
@@ -96,7 +96,7 @@ def _plain(payload: dict[str, Any]) -> ToolResult:
     return ToolResult([TextContent(type="text", text=to_json(payload))])
 
 
-def _refusal(core: Core, error: WorkbenchError, code: str, description: str, session_id: str | None) -> ToolResult:
+def _refusal(core: Core, error: Exception, code: str, description: str, session_id: str | None) -> ToolResult:
     payload = {
         **CodeExecutionResult(description=description[:2000], error_type="invalid_request").model_dump(),
         **failure(error),

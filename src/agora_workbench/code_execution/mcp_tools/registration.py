@@ -27,7 +27,7 @@ def register_tool(
         try:
             await server.ready()
             reply = await function(*args, **kwargs)
-        except WorkbenchError as error:
+        except (WorkbenchError, OSError) as error:
             reply = failure(error)
         if isinstance(reply, ToolResult):
             return reply

@@ -7,6 +7,7 @@ from fastmcp.tools import ToolResult
 from mcp_types import ContentBlock, ImageContent, TextContent
 
 from ...errors import WorkbenchError
+from ..sessions.errors import ServerError
 from ..sessions.job import Job
 from ..sessions.truncation import truncate
 
@@ -18,7 +19,9 @@ _MIN_TEXT_BYTES = 100_000
 _encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
-def failure(error: WorkbenchError) -> dict[str, Any]:
+def failure(error: Exception) -> dict[str, Any]:
+    if not isinstance(error, WorkbenchError):
+        error = ServerError.of(error)
     reply: dict[str, Any] = {"success": False, "error": str(error)}
     if error_type := getattr(error, "error_type", None):
         reply["error_type"] = error_type

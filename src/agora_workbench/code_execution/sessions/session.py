@@ -14,7 +14,7 @@ from ...errors import WorkbenchError
 from ..hosts.interface import KernelError, Place
 from ..hosts.report import Variable
 from .deadline import within
-from .errors import SessionBusyError, SessionClosedError
+from .errors import ServerError, SessionBusyError, SessionClosedError
 from .history import History
 from .job import Job, StopReason
 from .keeper import SNAPSHOT_TIMEOUT_S, Keeper
@@ -213,6 +213,8 @@ class Session:
                     self.keeper.release_unused_slot()
         except WorkbenchError as error:
             job.refuse(str(error), getattr(error, "error_type", "kernel_died"))
+        except OSError as error:
+            job.refuse(str(ServerError.of(error)), ServerError.error_type)
         finally:
             job.refuse("The server failed to run the code; its log has the cause.", "server_error")
             self.jobs.remove(job)
