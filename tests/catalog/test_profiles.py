@@ -129,6 +129,7 @@ def test_files_as_people_save_them_profile_and_load_like_the_clean_one(examine, 
         ("a;price\nx;1.234\ny;2.500\n", "Numbers in 'price' are ambiguous"),
         ('a,price\nx,"1,234"\ny,"2,500"\n', "Numbers in 'price' are ambiguous"),
         ("a,price\nx,$12\ny,$7.50\n", "'price' hold numbers with units"),
+        ("a,date\nx,45306\ny,45325\n", "'date' may hold Excel's dates"),
         ("1.5,7\n2.5,3\n", "first row looks like data"),
         ("a,b\nx,1\ny,2\nTotal,3\n", "looks like a total"),
         ("a,b\nx,1\ny,2,extra\nz,3\n", "more cells than the header; the first is row 3"),
@@ -266,6 +267,12 @@ def test_workbook(examine, rows):
     assert profile["sample_rows"][0] == {"site": "Köln", "day": "2024-01-15", "mm": 1.5}
     assert [profile["sheet"], *(other["sheet"] for other in profile["other_sheets"])] == ["Data", "About", "More"]
     assert frame["mm"].tolist() == [1.5, 2]
+
+
+def test_a_workbook_s_numbers_that_are_text_are_noted(examine):
+    profile, _ = examine("t.xlsx", workbook_bytes(Data=[["rain", "wind"], ["1,5 mm", 3], ["2 mm", "calm"]]))
+    assert "'rain' hold numbers or dates that are stored as text" in profile["notes"][0]
+    assert "'wind' hold cells of several types" in profile["notes"][1]
 
 
 def large_file(name, count):

@@ -92,8 +92,7 @@ async def _show_progress(indexer: CatalogIndexer) -> None:
     terminal, shown, shown_at = sys.stderr.isatty(), "", 0.0
     try:
         while True:
-            progress = indexer.progress
-            line = f"Listing {progress}" if progress.phase == "listing" else str(progress).capitalize()
+            line = str(indexer.progress).capitalize()
             if terminal:
                 print(f"\x1b[K{line}", end="\r", file=sys.stderr, flush=True)
             elif line != shown and (line[:4] != shown[:4] or time.monotonic() > shown_at + 2):

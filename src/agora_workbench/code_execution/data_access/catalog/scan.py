@@ -42,6 +42,8 @@ class Progress:
         vars(self).update(vars(Progress()))
 
     def __str__(self) -> str:
+        if self.phase == "listing":
+            return f"listing, {self.files:,} files so far"
         if self.phase in ("profiling", "embedding"):
             return f"{self.phase} {self.done:,} of {self.total:,} files"
         return f"{self.files:,} files: {self.added:,} added, {self.updated:,} updated, {self.removed:,} removed"

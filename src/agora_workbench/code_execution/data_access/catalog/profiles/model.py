@@ -1,6 +1,7 @@
 """What is known about the table in a file."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date, time
@@ -14,6 +15,7 @@ MAX_COLUMNS = 2000
 _MAX_SAMPLE_COLUMNS = 100
 _MAX_SAMPLE_TEXT = 200
 _MAX_NAME = 300
+_DATE_NAME = re.compile(r"(?<![a-z])(date|datum|fecha)(?![a-z])", re.IGNORECASE)
 
 # Where a profile's `load` names its file. No literal that `repr` writes can hold it.
 FILE = "\0"
@@ -37,9 +39,20 @@ class Profile:
     notes: list[str] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
 
+    def _serial_dates(self) -> list[str]:
+        """Columns that are named like dates, and hold numbers in the range that spreadsheets use for them."""
+        return [
+            name
+            for (name, _), cells in zip(self.columns, zip(*self.samples, strict=False), strict=False)
+            if _DATE_NAME.search(name)
+            and all(isinstance(cell, int | float) and 20_000 < cell < 60_000 for cell in cells)
+        ]
+
     def to_dict(self, *, samples: bool) -> dict[str, Any]:
         columns = [(clip(name, _MAX_NAME), kind) for name, kind in self.columns[:MAX_COLUMNS]]
         notes = self.notes[:20]
+        if serials := self._serial_dates():
+            notes.append(f"The column(s) {named(serials)} may hold Excel's dates: days since 1899-12-30.")
         if len(self.columns) > MAX_COLUMNS:
             notes = [*notes, f"Only the first {MAX_COLUMNS} of {len(self.columns)} columns are listed."]
         found: dict[str, Any] = {

@@ -61,7 +61,7 @@ def read_head(file: File) -> Head:
     except UnicodeError:
         raise ProfileError(f"it is not valid {encoding} text") from None
     if "\0" in text or sum(map(text[:4096].count, "\x01\x02\x03\x04\x05\x06\x07\x08\x0e\x0f\x10\x11\x12")) > 2:
-        raise ProfileError("it is not text")
+        raise ProfileError("it holds NUL or other control characters, so it is not plain text")
     if not text.strip():
         raise ProfileError("it is empty")
     notes = []

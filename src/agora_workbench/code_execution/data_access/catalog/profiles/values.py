@@ -85,6 +85,10 @@ def looks_typed(cell: str) -> bool:
     return _TYPED.fullmatch(cell.strip()) is not None
 
 
+def looks_like_numbers_or_dates(values: set[str]) -> bool:
+    return all(looks_typed(text) or _DECORATED.fullmatch(text) for text in values) or date_column(values) is not None
+
+
 def distinct_values(cells: Sequence[str]) -> set[str]:
     return set(map(str.strip, set(cells)))
 

@@ -10,7 +10,7 @@ from typing import Any
 from .layout import find_layout
 from .model import SAMPLE_ROWS, Profile, ProfileError, call, named
 from .reading import HEAD_BYTES, File, RangeReader
-from .values import MISSING, PANDAS_MISSING, date_column, looks_typed, python_type
+from .values import MISSING, PANDAS_MISSING, looks_like_numbers_or_dates, python_type
 
 _MAX_SHEETS = 20
 _MAX_CELLS = 300_000
@@ -118,7 +118,7 @@ def _profile_sheet(title: str, rows: list[tuple[Any, ...]], *, whole: bool) -> P
         kind, words = python_type(cells), words - blanks
         if kind == "mixed":
             mixed.append(name)
-        elif words and (all(map(looks_typed, words)) or date_column(words)):
+        elif words and looks_like_numbers_or_dates(words):
             as_text.append(name)
         columns.append(cells)
 
