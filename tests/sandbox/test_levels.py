@@ -85,6 +85,9 @@ async def test_the_uid_level_works_when_the_servers_python_is_in_roots_home():
         pytest.skip("this Python is open to every user")
     setting = Setting("uid", ("--container", "--closed-home"))
     fields = {"dependencies": [], "build_dir": str(CACHE / "sandbox-public" / "uv")}
+    with scratch_folder(setting) as folder:
+        unbuilt = write_settings(folder, build_dir=str(folder / "uv"))
+        assert "Isolation:   uid (" in setting.run("doctor", unbuilt).stdout
     with (
         scratch_folder(setting) as folder,
         deploy(setting, folder, env={"HOME": os.environ["HOME"]}, **fields) as server,

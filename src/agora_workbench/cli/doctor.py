@@ -13,6 +13,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from ..reach import closed_folders, is_contained_root
 from .server_options import FILE_HELP
 
 if TYPE_CHECKING:
@@ -87,7 +88,9 @@ async def _isolation(settings: "WorkbenchFile", state_dir: Path) -> list[Check]:
             survey=True,
         ) as isolation:
             found = isolation.describe()
-            refusal = isolation.refusal(authenticated=settings.auth.type != "none")
+            refusal = isolation.refusal(
+                authenticated=settings.auth.type != "none" or bool(os.environ.get("AGORA_AUTH"))
+            )
     summary, *higher = (line.strip() for line in found["summary"].splitlines())
     limits, abi = found["limits"], found["landlock_abi"]
     polled = limits["enforced_by"] == "polling"
@@ -113,7 +116,11 @@ def _interpreter(settings: "WorkbenchFile") -> tuple[Path, list[Path]]:
     if python.exists():
         return python, [settings.get_build_dir(), python.resolve().parents[1]]
     python = Path(sys.executable).resolve()
-    return python, [python.parents[1]]
+    if is_contained_root() and closed_folders(python):
+        # The environment will be built on one that other uids can reach.
+        public = shutil.which("python3", path="/usr/local/bin:/usr/bin:/bin")
+        python = Path(public).resolve() if public else python
+    return python, [settings.get_build_dir(), python.parents[1]]
 
 
 def _folder(name: str, path: Path, setting: str, *, needed: bool) -> Check:

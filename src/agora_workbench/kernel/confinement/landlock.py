@@ -50,7 +50,7 @@ def restrict(rules: dict[str, Any]) -> None:
         # Landlock has no rule that denies, so a folder with something to hide is allowed entry by entry.
         for allowed in _entries(path, set(left_out)) if left_out else [path]:
             _allow(ruleset, allowed, _RIGHTS[kind] & handled)
-    for port in ports if network else ():
+    for port in (ports or ()) if network else ():
         linux.call("landlock_add_rule", ruleset, _PORT_RULE, struct.pack("2Q", _CONNECT_TCP, port), 0)
     linux.call("landlock_restrict_self", ruleset, 0)
     os.close(ruleset)

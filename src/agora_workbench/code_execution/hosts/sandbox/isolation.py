@@ -5,7 +5,6 @@ import logging
 import os
 import socket
 import sys
-import weakref
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
@@ -50,7 +49,7 @@ class Isolation:
         self._monitor = Monitor()
         self._proxy: Proxy | None = None
         self._cgroup: Path | None = None
-        self._sandboxes: weakref.WeakSet[Sandbox] = weakref.WeakSet()
+        self._sandboxes: set[Sandbox] = set()
 
     @classmethod
     @asynccontextmanager
@@ -134,11 +133,11 @@ class Isolation:
             source = (
                 "sandbox.minimum is" if self._config.minimum else "With authentication, sandbox.minimum defaults to"
             )
-            enough = [level for level in reversed(self._unavailable) if LEVELS.index(level) <= LEVELS.index(minimum)]
+            enough = LEVELS[: LEVELS.index(minimum) + 1]
             return "\n  ".join(
                 [
                     f"{source} {minimum}, but the highest isolation level that works here is {self.level}.",
-                    *(f"For {level}: {self._unavailable[level]}." for level in enough),
+                    *(f"For {level}: {self._unavailable[level]}." for level in reversed(enough)),
                     f"If all users trust each other, set sandbox.minimum: {self.level}.",
                 ]
             )
@@ -154,10 +153,13 @@ class Isolation:
         return dict(self._environment)
 
     async def create(self, folders: SandboxFolders) -> Sandbox:
-        with anyio.CancelScope(shield=True):
-            sandbox = await to_thread.run_sync(Sandbox, self._policy, folders, self._monitor, self._proxy, self._cgroup)
-        self._sandboxes.add(sandbox)
-        return sandbox
+        def build() -> Sandbox:
+            # Noted here, so that one whose caller was cancelled meanwhile is still closed in the end.
+            sandbox = Sandbox(self._policy, folders, self._monitor, self._proxy, self._cgroup, self._sandboxes.discard)
+            self._sandboxes.add(sandbox)
+            return sandbox
+
+        return await to_thread.run_sync(build)
 
     def explain(self, error_text: str) -> str | None:
         """The sentence that names the operator's setting, if the sandbox may be why a cell failed."""

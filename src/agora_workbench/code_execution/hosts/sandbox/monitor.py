@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 _TICK_S = 0.05
 _IDLE_S = 0.25
-_IDLE_CHECKS_PER_TICK = 20
+_IDLE_CHECKS_PER_TICK = 10
 _IDLE_DISK_S = 60
 # A check that was slow, over a million files say, waits this many times as long before it runs again.
 _REST = 10
@@ -100,8 +100,10 @@ class Monitor:
     def _check_disks(self) -> None:
         now = time.monotonic()
         for usage, schedule in self._schedules.copy().items():
-            wait = max(2 * _TICK_S, _REST * schedule.disk_cost)
-            if now - schedule.disk_checked > (wait if schedule.wrote else max(_IDLE_DISK_S, _REST * _REST * wait)):
+            rest = _REST * schedule.disk_cost
+            if now - schedule.disk_checked > (
+                rest + _TICK_S if schedule.wrote else _REST * _REST * rest + _IDLE_DISK_S
+            ):
                 self._check_disk(usage, schedule)
 
     def _check_disk(self, usage: Usage, schedule: _Schedule) -> None:

@@ -83,7 +83,7 @@ def _out_of_reach(state_dir: Path, readable: list[Path]) -> str | None:
     ours = {state_dir, *(folder for path in existing for folder in path.parents if folder.is_relative_to(state_dir))}
     for folder in ours:
         folder.chmod(stat.S_IMODE(folder.stat().st_mode) | stat.S_IXOTH)
-    closed = {path: closed_folders(path) for path in (*existing, state_dir)}
+    closed = {path: closed_folders(path) for path in (*readable, state_dir)}
     unreadable = [path for path in existing if not _is_world_readable(path)]
     blocked = [path for path, folders in closed.items() if folders or path in unreadable]
     if not blocked:

@@ -6,6 +6,7 @@ import re
 import signal
 import socket
 import stat
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
@@ -57,6 +58,7 @@ class Sandbox:
         monitor: Monitor,
         proxy: Proxy | None = None,
         cgroup_parent: Path | None = None,
+        on_close: Callable[["Sandbox"], None] = lambda _: None,
     ) -> None:
         self.folders = folders
         self._policy = policy
@@ -65,7 +67,8 @@ class Sandbox:
         self._entries: set[Entry] = set()
         self._cgroup: Cgroup | None = None
         self._tmp_link: Path | None = None
-        self.closed = False
+        self._on_close = on_close
+        self._closed = False
         self.uid = policy.uids.take() if policy.uids else None
         self._usage = Usage(policy.limits, folders, uid=self.uid, has_cgroup=cgroup_parent is not None)
         try:
@@ -170,9 +173,10 @@ class Sandbox:
 
     async def close(self) -> None:
         """End every process and give up the uid. The folders stay."""
-        if self.closed:
+        if self._closed:
             return
-        self.closed = True
+        self._closed = True
+        self._on_close(self)
         with anyio.CancelScope(shield=True):
             for entry in list(self._entries):
                 await self.release(entry)
