@@ -18,10 +18,10 @@ _THIS_PROCESS = secrets.token_hex(16)
 def requested_name() -> str | None:
     """The name in the `Agora-Session` header, else the connection's own, else None."""
     try:
-        headers = get_http_request().headers
+        name = get_http_request().headers.get("agora-session", "").strip()
     except RuntimeError:
-        headers = None
-    if name := headers and headers.get("agora-session", "").strip():
+        name = ""
+    if name:
         if len(name) > MAX_NAME_LENGTH:
             raise SessionError(f"The Agora-Session header is too long: use at most {MAX_NAME_LENGTH} characters.")
         return None if name == DEFAULT_NAME else name

@@ -70,7 +70,7 @@ class LocalKernelHost:
                     authenticated=plan.authenticated,
                     python=environment.python,
                     readable=[*readable, *([plan.working_dir] if plan.working_dir else [])],
-                    hidden=[*plan.hidden, *(p for p in (plan.outputs_dir, plan.snapshots_dir) if _outside(p, plan))],
+                    hidden=[*plan.hidden, *_stores_outside_state(plan)],
                     state_dir=plan.state_dir,
                     sidecars=[(sidecar.host, sidecar.port) for sidecar in config.sidecars],
                 )
@@ -227,5 +227,6 @@ class LocalKernelHost:
             logger.log(logging.WARNING if named else logging.INFO, "Cannot preload %s: %s", module, error)
 
 
-def _outside(folder: Path | None, plan: KernelPlan) -> bool:
-    return folder is not None and not folder.is_relative_to(plan.state_dir)
+def _stores_outside_state(plan: KernelPlan) -> list[Path]:
+    folders = filter(None, [plan.outputs_dir, plan.snapshots_dir])
+    return [folder for folder in folders if not folder.is_relative_to(plan.state_dir)]

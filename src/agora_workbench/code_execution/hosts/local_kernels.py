@@ -147,9 +147,8 @@ class LocalKernels:
                 await kernel.request("configure", {"env": {}})
         if report is _NO_REPORT or kernel.ended.done():
             assert member.gone
-            outcome.exit = await asyncio.shield(member.gone)
-            if limit:
-                outcome.exit = KernelExit(outcome.exit.cause, limit, self._isolation.limit_message(limit))
+            exit = await asyncio.shield(member.gone)
+            outcome.exit = KernelExit(exit.cause, limit, self._isolation.limit_message(limit)) if limit else exit
         kernel.stdout.drain()
         kernel.stderr.drain()
         if report.value:
