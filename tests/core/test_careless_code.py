@@ -205,3 +205,26 @@ async def test_new_sessions_draw_different_numbers(agent, draw):
 async def test_a_pool_can_run_a_function_from_the_cell(agent):
     await agent.output("import multiprocessing\ndef square(n): return n * n")
     assert await agent.output("with multiprocessing.Pool(2) as pool: print(pool.map(square, [2, 3]))") == "[4, 9]"
+
+
+async def test_figures_that_are_slow_to_draw_do_not_turn_a_timeout_into_a_kill(agent):
+    await agent.output("import time\nimport matplotlib.pyplot as plt\nplt.subplots()\nx = 1")
+    reply = await agent.run("plt.subplots()[1].draw = lambda _: time.sleep(60)\ntime.sleep(60)", timeout=3)
+    assert (reply["error_type"], reply["state"]) == ("timeout", "kept") and "figures (1)" in reply["note"]
+
+
+async def test_inspecting_huge_values_renders_only_their_start(agent):
+    reply = await agent.run("""
+import collections, resource
+blob, counts = bytes(2**28), collections.Counter(range(10**5))
+peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+before = peak()
+""")
+    namespace = (await agent.call("{n}_inspect_session", session_id=reply["session_id"]))["namespace"]
+    assert namespace["blob"]["repr"].startswith("b'\\x00") and namespace["counts"]["repr"].startswith("{0: 1, 1: 1")
+    assert await agent.output("peak() < 2 * before") == "True"
+
+
+async def test_a_cell_magic_may_follow_a_comment(agent):
+    assert await agent.output("# List it.\n\n%%bash\necho found") == "found"
+    assert "line 3" in (await agent.run("# Fail.\n!true\n1 / 0"))["stderr"]

@@ -119,3 +119,42 @@ async def test_closing_the_session_ends_its_batch(agent):
 @pytest.mark.parametrize(("inputs", "words"), [([], "1 to 10,000"), ([{"not a name": 1}], "Rename")])
 async def test_bad_inputs_are_refused(agent, inputs, words):
     assert words in (await agent.call("{n}_parallel_execute", code="1", inputs=inputs))["error"]
+
+
+async def test_a_script_magic_keeps_the_fast_fork(agent):
+    await agent.output(ONLY_A_FORK_KEEPS)
+    parent = (await agent.run("%%bash\necho one"))["session_id"]
+    branch = {"execution_session_id": await new_session(agent, from_session_id=parent)}
+    assert await agent.output("next(numbers)", **branch) == "0"
+    assert await agent.output("%%bash\necho two", **branch) == await agent.output("%%sh\necho two") == "two"
+
+
+async def test_each_copy_reads_an_open_file_from_its_own_position(agent):
+    await agent.output("open('a', 'w').write('0123456789')\nfile = open('a', 'rb', buffering=0)\nfile.read(2)")
+    done = await run_batch(agent, "result = file.read(2).decode()", [{}] * 3)
+    assert [job["result"] for job in done["jobs"]] == ["23"] * 3
+    assert await agent.output("file.read(2)") == "b'23'"
+
+
+async def test_a_copy_holds_neither_its_parents_locks_nor_its_pipes(agent):
+    reply = await agent.run("""
+import fcntl, subprocess
+locked = open("data.h5", "w+b")
+fcntl.flock(locked, fcntl.LOCK_EX)
+child = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+""")
+    await new_session(agent, from_session_id=reply["session_id"])
+    await agent.output("locked.close()\nfcntl.flock(open('data.h5'), fcntl.LOCK_EX | fcntl.LOCK_NB)")
+    assert await agent.output("child.communicate(b'all')[0]", timeout=30) == "b'all'"
+
+
+async def test_the_sessions_own_variable_is_not_taken_for_an_inputs_result(agent):
+    await agent.output("result = 1")
+    (job,) = (await run_batch(agent, "answer = n", [{"n": 2}]))["jobs"]
+    assert job["result"] is None and "did not set `result`" in job["execution"]["note"]
+    assert (await run_batch(agent, "result = n", [{"n": 1}]))["jobs"][0]["result"] == 1
+
+
+async def test_an_inputs_figures_are_kept_as_files(agent):
+    (job,) = (await run_batch(agent, "import matplotlib.pyplot as plt\nplt.plot([1, 2])\nplt.gcf()", [{}]))["jobs"]
+    assert [file["mime_type"] for file in job["execution"]["artifacts"]] == ["image/png"]

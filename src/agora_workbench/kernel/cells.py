@@ -15,6 +15,7 @@ from .shell import Shell
 from .tracebacks import remember_source
 
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
+_LEADING_BLANKS_AND_COMMENTS = re.compile(r"\A(?:[^\S\n]*(?:#.*)?\n)+")
 _ENDS_WITH_SEMICOLON = re.compile(r";\s*(#[^\n'\"]*)?\Z")
 
 
@@ -62,8 +63,8 @@ class CellRunner:
         flags = self._flags | ast.PyCF_ONLY_AST
         with contextlib.suppress(SyntaxError):
             return compile(source, filename, "exec", flags, dont_inherit=True)
-        # IPython drops leading blank lines, which would shift every line number.
-        body = re.sub(r"\A(\s*\n)", "", source)
+        # IPython drops leading blank lines, which would shift line numbers, and sees no `%%magic` after a comment.
+        body = _LEADING_BLANKS_AND_COMMENTS.sub("", source)
         translated = "\n" * source.count("\n", 0, len(source) - len(body)) + self._shell.transform_cell(body)
         return compile(translated, filename, "exec", flags, dont_inherit=True)
 

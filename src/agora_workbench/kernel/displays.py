@@ -22,9 +22,12 @@ MAX_SAVED_IMAGES = 200
 
 
 class Displays:
-    """One cell's displays. An image that does not fit is saved whole among the outputs."""
+    """One cell's displays. An image that does not fit or is not `shown` is saved whole among the outputs."""
 
-    def __init__(self, folder: str, cell_number: int) -> None:
+    def __init__(self, folder: str, cell_number: int, shown: bool = True) -> None:
+        self._shown = shown
+        self._seen: set[int] = set()
+        self._discarded = 0
         self._folder = folder
         self._cell_number = cell_number
         self._items: list[dict[str, Any]] = []
@@ -40,7 +43,7 @@ class Displays:
             if data := bundle.get(mime_type):
                 encoded = base64.b64encode(data).decode() if isinstance(data, bytes) else "".join(data.split())
                 return self._add_image({"mime_type": mime_type, "data": encoded, "metadata": metadata})
-        for mime_type in MARKUP_TYPES:
+        for mime_type in MARKUP_TYPES if self._shown else ():
             data = bundle.get(mime_type)
             if isinstance(data, str) and len(data) <= self._markup_left and len(self._items) < MAX_DISPLAYS:
                 self._markup_left -= len(data)
@@ -60,14 +63,19 @@ class Displays:
         finally:
             pyplot.close("all")
 
-    def finish(self) -> tuple[list[dict[str, Any]], str]:
-        """The displays, and a note on the images that were scaled down or left out."""
+    def discard_open_figures(self) -> None:
+        if pyplot := sys.modules.get("matplotlib.pyplot"):
+            self._discarded = len(pyplot.get_fignums())
+            pyplot.close("all")
+
+    def finish(self, hurry: bool = False) -> tuple[list[dict[str, Any]], str]:
+        """The displays, and a note on the images that were scaled down or left out. `hurry` scales none."""
         budget = IMAGE_BUDGET
         for index, image in enumerate(sorted(self._images, key=lambda image: len(image["data"]))):
             share = budget // (len(self._images) - index)
             if len(image["data"]) > share or _png_side(image["data"]) > MAX_SIDE_PIXELS:
                 self._save(image)
-                if not _shrink(image, share):
+                if hurry or not _shrink(image, share):
                     self._items.remove(image)
                     continue
             budget -= len(image["data"])
@@ -75,15 +83,19 @@ class Displays:
         if self._saved:
             names = self._saved[0] if len(self._saved) == 1 else f"{self._saved[0]} to {self._saved[-1]}"
             note = f"Some figures were scaled down or left out; the originals are saved as {names}."
+            note = note if self._shown else f"Figures are saved as {names}."
+        if self._discarded:
+            note += f" Open figures ({self._discarded}) were closed without being drawn."
         if self._dropped:
             note += f" {self._dropped} figures could not be kept."
         return self._items, note.strip()
 
     def _add_image(self, image: dict[str, Any]) -> None:
         # A figure that ends a cell is displayed twice: as its value, and as an open figure.
-        if any(image["data"] == other["data"] for other in self._images):
+        if hash(image["data"]) in self._seen:
             return
-        if len(self._images) < MAX_IMAGES:
+        self._seen.add(hash(image["data"]))
+        if self._shown and len(self._images) < MAX_IMAGES:
             self._images.append(image)
             self._items.append(image)
         else:

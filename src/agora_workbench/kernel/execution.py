@@ -6,6 +6,7 @@ import ast
 import contextlib
 import json
 import os
+import re
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -19,11 +20,14 @@ if TYPE_CHECKING:
 
 MAX_VALUE_CHARACTERS = 500_000
 _PLAIN = (int, float, bool, str, bytes)
+_UNSET = object()
 
 
 def execute(runtime: Runtime, args: dict[str, Any]) -> dict[str, Any]:
     shell, report = runtime.shell, {}
-    displays = runtime.publisher.displays = Displays(runtime.folders["outputs"], args["number"])
+    # A batch's reply has no room for its inputs' figures.
+    in_batch = "result_variable" in args
+    displays = runtime.publisher.displays = Displays(runtime.folders["outputs"], args["number"], shown=not in_batch)
     shell.caught = None
     shell.execution_count = args["number"]
     try:
@@ -51,7 +55,8 @@ def execute(runtime: Runtime, args: dict[str, Any]) -> dict[str, Any]:
         with contextlib.suppress(Exception):
             report["traceback"] = tracebacks.render(error)[-50_000:]
     report["interrupted"] = runtime.interrupts.received
-    report["displays"], report["note"] = displays.finish()
+    report["displays"], note = displays.finish(hurry=runtime.interrupts.received)
+    report["note"] = f"{report.get('note', '')} {note}".strip()
     runtime.publisher.displays = shell.caught = None
     if (names := variables.outline(runtime)) != runtime.reported_variables:
         report["variables"] = runtime.reported_variables = names
@@ -74,15 +79,26 @@ def _run(runtime: Runtime, args: dict[str, Any], report: dict[str, Any]) -> None
         runtime.runner.run(prelude, "<prelude>")
     elif prelude:
         code = prelude + code
+    name = args.get("result_variable")
+    inherited = runtime.namespace.get(name, _UNSET) if name and name not in args["variables"] else _UNSET
     value = runtime.runner.run(code, f"{tracebacks.CELL_PREFIX}{number}>")
     if value is not None:
         runtime.namespace["_"] = value
         report["value"] = _show(runtime, value)
-    if name := args.get("result_variable"):
-        report["result"] = _result(runtime, name, args["result_limit"])
+    if not name:
+        return
+    result = runtime.namespace.get(name, _UNSET)
+    # What the session left under that name is not this input's result.
+    if result is _UNSET or (result is inherited and not re.search(rf"\b{name}\b", code)):
+        report["note"] = f"The code did not set `{name[:100]}`, so there is no result."
+    else:
+        report["result"] = _result(runtime, result, args["result_limit"])
 
 
 def _after_cell(runtime: Runtime, code: str, displays: Displays) -> None:
+    if runtime.interrupts.received:
+        # Drawing them could outlast the grace after an interrupt, and the kernel would be killed for it.
+        displays.discard_open_figures()
     events = runtime.shell.events
     events.trigger("post_execute")
     if events.callbacks["post_run_cell"]:
@@ -119,9 +135,8 @@ def _show(runtime: Runtime, value: Any) -> str:
     return ""
 
 
-def _result(runtime: Runtime, name: str, limit: int) -> Any:
+def _result(runtime: Runtime, value: Any, limit: int) -> Any:
     """A batch input's result as JSON data, else as its repr. One over `limit` characters goes to a file."""
-    value = runtime.namespace.get(name)
     try:
         text, file_name = json.dumps(value, allow_nan=False, default=_from_numpy), "result.json"
     except (TypeError, ValueError, RecursionError):

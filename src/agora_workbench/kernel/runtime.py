@@ -17,6 +17,7 @@ from .channel import Channel
 from .frames import FrameError
 from .interrupts import Interrupts
 from .lifeline import die_with
+from .open_files import OpenFiles
 from .shell import Publisher, make_shell
 from .streams import Streams
 
@@ -202,6 +203,7 @@ class Runtime:
         if not fork_safety.prepare_fork():
             return {"forked": False, "safe": False}
         random_state = sys.modules["random"].getstate()
+        open_files = OpenFiles(ours=[*self._request["fds"], *self.streams.pipes])
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)
             pid = os.fork()
@@ -210,6 +212,7 @@ class Runtime:
             return {"forked": True, "safe": fork_safety.fork_was_safe()}
         try:
             sys.modules["random"].setstate(random_state)
+            open_files.make_private()
             self.attach(args, self._request["fds"])
         except BaseException:
             os._exit(1)

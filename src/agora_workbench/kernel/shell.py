@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 from typing import Any
 
 from IPython.core.displaypub import DisplayPublisher
@@ -54,6 +55,25 @@ class Shell(InteractiveShell):
         """Run `!cmd` without a pty, which a sandbox lacks, and without swallowing an interrupt."""
         command = self.var_expand(cmd, depth=1) if expand else cmd
         self.user_ns["_exit_code"] = subprocess.call(command, shell=True, executable=shutil.which("bash"))
+
+    def run_cell_magic(self, magic_name: str, line: str, cell: str) -> Any:
+        try:
+            return super().run_cell_magic(magic_name, line, cell)
+        finally:
+            self._stop_script_loop()
+
+    def _stop_script_loop(self) -> None:
+        """`%%bash` and its kin leave a thread behind, which would cost the session its fast fork."""
+        scripts: Any = self.magics_manager and self.magics_manager.registry.get("ScriptMagics")
+        loop = getattr(scripts, "event_loop", None)
+        if loop is None or scripts.bg_processes:
+            return
+        scripts.event_loop = None
+        threads = [thread for thread in threading.enumerate() if getattr(thread, "_target", None) == loop.run_forever]
+        loop.call_soon_threadsafe(loop.stop)
+        for thread in threads:
+            thread.join()
+            loop.close()
 
     def enable_gui(self, gui: Any = None) -> None:
         """`%matplotlib inline` asks for this; there is no window loop to run."""

@@ -16,7 +16,7 @@ class Streams:
     """Nothing is buffered, so what a cell printed survives its crash and stays in order with its children's output."""
 
     def __init__(self) -> None:
-        self._pipes: list[int] = []
+        self.pipes: list[int] = []
         self._files = [sys.stdout, sys.stderr]
         for file in self._files:
             if isinstance(file, io.TextIOWrapper):
@@ -28,10 +28,10 @@ class Streams:
         os.register_at_fork(after_in_child=lambda: self._buffer_lines(True))
 
     def attach(self, stdout: int, stderr: int) -> None:
-        for fd in self._pipes:
+        for fd in self.pipes:
             os.close(fd)
-        self._pipes = [stdout, stderr]
-        for fd in self._pipes:
+        self.pipes = [stdout, stderr]
+        for fd in self.pipes:
             os.set_inheritable(fd, False)
         self._buffer_lines(False)
         self.restore()
@@ -40,7 +40,7 @@ class Streams:
         """Undo whatever a cell did to the streams, so that later output is not lost."""
         # First, because a wrapper that is dropped here closes the stream that it wrapped.
         sys.stdout, sys.stderr = self._files
-        for index, pipe in enumerate(self._pipes):
+        for index, pipe in enumerate(self.pipes):
             os.dup2(pipe, index + 1)
             try:
                 usable = not self._files[index].closed

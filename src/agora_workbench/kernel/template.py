@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 from . import confinement, fork_safety, preparation, tracebacks
 from .channel import Channel
 from .lifeline import die_with
+from .open_files import OpenFiles
 from .runtime import Runtime, adopt_orphans
 
 _KERNEL_DESCRIPTORS = 4
@@ -40,6 +41,7 @@ class Template:
         self._sandboxes: dict[str, dict[str, Any]] = {}
         self._kills_strays = False
         self._wakeup = os.pipe()
+        self._open_files: OpenFiles | None = None
 
     def run(self, lifeline: int) -> NoReturn:
         if sys.platform == "linux":
@@ -73,6 +75,8 @@ class Template:
             preparation.run_step(self._runtime, step, reports)
             if not fork_safety.template_is_safe():
                 return {"unsafe": index}
+        # A tool module may have opened a data file, which each session must read at its own position.
+        self._open_files = OpenFiles(ours=self._wakeup)
         gc.freeze()
         gc.enable()
         return reports
@@ -121,7 +125,8 @@ class Template:
             self._sandboxes.clear()
             for fd in [*self._wakeup, *self._channel.take_pending_descriptors()]:
                 os.close(fd)
-            assert self._runtime
+            assert self._runtime and self._open_files
+            self._open_files.make_private()
             _become_kernel(self._runtime, args, fds)
         finally:
             os._exit(1)

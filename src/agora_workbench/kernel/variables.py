@@ -14,7 +14,22 @@ MAX_LISTED = 500
 MAX_REPR = 300
 
 _MISSING = object()
-_short = reprlib.Repr()
+
+
+class _Short(reprlib.Repr):
+    """reprlib renders all of a value that it does not know, and a gigabyte of bytes cannot even be interrupted."""
+
+    def repr1(self, x: Any, level: int) -> str:
+        if isinstance(x, (bytes, bytearray)):
+            return repr(x[:MAX_REPR])
+        if isinstance(x, dict) and len(x) > MAX_REPR:
+            x = dict(itertools.islice(x.items(), MAX_REPR))
+        elif isinstance(x, (set, frozenset)) and len(x) > MAX_REPR:
+            x = set(itertools.islice(x, MAX_REPR))
+        return super().repr1(x, level)
+
+
+_short = _Short()
 _short.maxstring = _short.maxother = _short.maxlong = 10 * MAX_REPR
 _short.maxlist = _short.maxtuple = _short.maxset = _short.maxdict = 100
 _short.maxlevel = 3
