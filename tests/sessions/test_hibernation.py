@@ -96,6 +96,34 @@ open("shapes.py", "w").write("class Picky:\\n    def __setstate__(self, state): 
         assert all(text in reply["note"] for text in ("old (AttributeError", "nested (", "picky (ValueError: changed"))
 
 
+async def test_only_real_losses_are_named_and_late_changes_are_saved(tmp_path):
+    server = make_server(tmp_path)
+    async with server.serving() as url, connect(url) as agent:
+        await agent.output("""
+import os, sys, threading, time
+with open("a.txt", "w") as text, open("a.txt", "rb") as binary: pass
+sys.setrecursionlimit(10**7)
+chain = None
+for _ in range(500_000): chain = [chain]
+found = []
+def work():
+    while not os.path.exists("go"): time.sleep(0.01)
+    found.append(1)
+    os.remove("go")
+threading.Thread(target=work).start()
+time.sleep(1)
+""")
+        (session,) = server.session_manager.services.capacity.live
+        await eventually(lambda: session.record.snapshot)
+        go = next(tmp_path.glob("state/*/sandboxes/*/work/a.txt")).with_name("go")
+        go.touch()
+        await eventually(lambda: not go.exists())
+    async with serve(tmp_path) as agent:
+        reply = await agent.run("found, text.closed, binary.closed")
+        assert reply["stdout"] == "([1], True, True)"
+        assert "again: chain (" in reply["note"] and ";" not in reply["note"]
+
+
 async def test_a_damaged_snapshot_is_reported_and_files_remain(tmp_path):
     async with serve(tmp_path) as agent:
         await agent.output("x = 1\nopen('a.txt', 'w').close()")

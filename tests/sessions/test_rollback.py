@@ -61,3 +61,21 @@ async def test_standbys_go_when_memory_is_short(tmp_path):
         server.core.host.memory_pressure = short
         await eventually(lambda: not server.session_manager.statistics()["standbys"])
         assert await agent.output("x") == "1"
+
+
+async def test_a_standby_that_is_the_only_copy_outlasts_a_shortage(tmp_path):
+    server = make_server(tmp_path, sessions={"cleanup_interval_seconds": 0.05})
+    statistics = server.session_manager.statistics
+    async with server.serving() as url, connect(url) as agent, connect(url, session="other") as other:
+        await asyncio.gather(agent.output(f"x = 1\n{A_SECOND}"), other.output(A_SECOND))
+        await eventually(lambda: statistics()["standbys"] == 2)
+        await agent.output("import signal\nsignal.alarm(1)")
+        await eventually(lambda: statistics()["live"] == 1)
+
+        async def short():
+            return True
+
+        server.core.host.memory_pressure = short
+        await eventually(lambda: statistics()["standbys"] < 2)
+        reply = await agent.run("x")
+        assert (reply["stdout"], reply["state"]) == ("1", "rolled_back")

@@ -29,6 +29,8 @@ HEADER = b"agora-snapshot 1\n"
 
 _FUNCTION_FIELDS = ("__defaults__", "__kwdefaults__", "__dict__", "__annotations__", "__doc__", "__qualname__")
 _LRU_CACHE = type(functools.lru_cache(len))
+_FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
+_MAX_DEPTH = 10_000
 _PYTHON = list(sys.version_info[:2])
 _loading: dict[str, Any] = {}
 
@@ -37,12 +39,18 @@ def save(runtime: Runtime, fd: int) -> dict[str, Any]:
     """Write the snapshot, and return the variables that could not be saved, with reasons."""
     values = {name: value for name, value in variables.of_user(runtime) if not _is_bookkeeping(name)}
     skipped = {}
-    # `fd` is a pipe, which cannot take anything back, so there is a dry run first.
-    if _problem(runtime, values):
-        skipped = {name: problem for name, value in values.items() if (problem := _problem(runtime, value))}
-    with open(fd, "wb", closefd=False) as file:
-        _write(runtime, file, {name: value for name, value in values.items() if name not in skipped})
-    return {"skipped": skipped}
+    # Under a limit that a cell raised, a deep structure would overflow the stack and take the kernel with it.
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(min(limit, _MAX_DEPTH))
+    try:
+        # `fd` is a pipe, which cannot take anything back, so there is a dry run first.
+        if _problem(runtime, values):
+            skipped = {name: problem for name, value in values.items() if (problem := _problem(runtime, value))}
+        with open(fd, "wb", closefd=False) as file:
+            _write(runtime, file, {name: value for name, value in values.items() if name not in skipped})
+    finally:
+        sys.setrecursionlimit(limit)
+    return {"skipped": {name[:200]: reason for name, reason in {**skipped, **_duckdb_tables()}.items()}}
 
 
 def load(runtime: Runtime, fd: int) -> dict[str, Any]:
@@ -66,9 +74,19 @@ def load(runtime: Runtime, fd: int) -> dict[str, Any]:
 def _problem(runtime: Runtime, value: Any) -> str | None:
     try:
         _Pickler(_Discard(), runtime).dump(value)
-    except Exception as error:
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # A panic in a Rust library is no `Exception`.
         return tracebacks.summary(error)[:200]
     return None
+
+
+def _duckdb_tables() -> dict[str, str]:
+    """`duckdb.sql` keeps its tables in a connection that no variable holds."""
+    with contextlib.suppress(Exception):
+        rows = sys.modules["duckdb"].sql("show tables").fetchall()
+        return {f"DuckDB table {row[0]}": "in DuckDB's default connection" for row in rows[:100]}
+    return {}
 
 
 def _is_bookkeeping(name: str) -> bool:
@@ -139,6 +157,9 @@ class _Pickler(cloudpickle.Pickler):
                 return empty_cell, ()
         if kind is _LRU_CACHE and obj.__module__ == "__main__":
             return cached_function, (obj.__wrapped__, obj.cache_parameters())
+        if isinstance(obj, _FILES) and obj.closed:
+            # What `with open(...) as f` leaves behind. Nothing is lost with it, so it is not reported.
+            return closed_file, ()
         if isinstance(obj, io.TextIOWrapper) and obj not in (sys.stdout, sys.stderr):
             raise TypeError("cannot save a file handle")
         return super().reducer_override(obj)
@@ -157,6 +178,11 @@ def code_object(python: list[int], data: bytes) -> types.CodeType:
     if python != _PYTHON:
         raise ValueError(f"it was defined under Python {python[0]}.{python[1]}")
     return marshal.loads(data)
+
+
+def closed_file() -> IO[bytes]:
+    with open(os.devnull, "rb") as file:
+        return file
 
 
 def empty_cell() -> types.CellType:

@@ -45,6 +45,7 @@ class Keeper:
         self._checkpoint_after_s = CHECKPOINT_AFTER_S
         self._failed_save_at: int | None = None
         self._partial_save_at: int | None = None
+        self._woken_at: int | None = None
 
     @property
     def checkpoint_due(self) -> bool:
@@ -144,7 +145,8 @@ class Keeper:
         cells, snapshot = self._session.history.last_number, self._record.snapshot
         if whole_only and cells in (self._failed_save_at, self._partial_save_at):
             return False
-        if cells != (snapshot.after_cell if snapshot else 0) or (whole_only and snapshot and snapshot.skipped):
+        # A checkpoint's snapshot will not do: the threads that made it necessary have worked on since.
+        if cells != (self._woken_at if snapshot else 0):
             try:
                 await self._save(kernel_id, timeout, whole_only=whole_only)
             except _PartialSaveError:
@@ -214,7 +216,7 @@ class Keeper:
                 return await self.drop_snapshot(f"The saved variables could not be loaded: {error}.")
             for notice in missing:
                 session.tell(notice)
-            snapshot.skipped = {}
+            snapshot.skipped, self._woken_at = {}, session.history.last_number
         else:
             self.kernel_id = await self.start(session.place)
         if session.history.last_number:

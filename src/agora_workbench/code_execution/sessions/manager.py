@@ -120,12 +120,17 @@ class SessionManager:
                 elif unused_s > config.timeout_minutes * 60 and self._may_rest(session):
                     self._resting.add(session)
                     self.services.tasks.start(self._rest(session))
-        live = [session for session in self.services.capacity.live if session.keeper.standby]
-        if live and await self.services.host.memory_pressure():
+        if self._with_spare_copy() and await self.services.host.memory_pressure():
+            live = self._with_spare_copy()
             logger.warning("Memory is short, so %d sessions give up their rollback checkpoints.", len(live))
             for session in live:
                 await session.keeper.drop_standby()
         await self._limit_snapshots()
+
+    def _with_spare_copy(self) -> list[Session]:
+        """Once a kernel has died, as it may when memory is short, its standby is all that is left."""
+        live = self.services.capacity.live
+        return [session for session in live if session.keeper.standby and session.keeper.kernel_id]
 
     def _may_rest(self, session: Session) -> bool:
         return session in self.services.capacity.live and not session.keeper.is_unsaveable
