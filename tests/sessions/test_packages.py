@@ -83,7 +83,26 @@ async def test_what_cannot_be_installed_is_explained(installing, requirement):
 
 
 @pytest.mark.parametrize(
-    "command", ["%pip install x", "!pip install x", "import sys\n!{sys.executable} -m pip install x"]
+    "command",
+    [
+        "%pip install x",
+        "!pip install x",
+        "!pip install -q x 2>&1 | tail -1",
+        "import sys\n!{sys.executable} -m pip install x",
+    ],
 )
 async def test_without_the_setting_the_message_names_it(agent, command):
     assert "allow_install" in (await agent.run(command))["error"]
+
+
+async def test_a_quietened_install_works_and_pip_lists_the_sessions_packages(installing):
+    async with connect(installing[0], session="quiet") as agent:
+        assert await agent.output("!pip install 'later>0.5' > /dev/null 2>&1") == "Installed later==1.0"
+        assert await agent.output("!pip list 2>/dev/null | grep later") == "later==1.0"
+
+
+async def test_running_pip_as_a_program_points_to_the_magic(agent):
+    reply = await agent.run(
+        "import subprocess, sys\nsubprocess.check_call([sys.executable, '-m', 'pip', 'install', 'x'])"
+    )
+    assert "%pip install" in reply["note"]

@@ -14,8 +14,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ..runtime import Runtime
 
-# Only a whole command: anything with a pipe or a second command goes to the shell as it is.
-_SHELL_INSTALL = re.compile(r"\s*(?:\S*python[\d.]*\s+-m\s+|uv\s+)?pip[\d.]*\s+(install\s[^|&;]*)")
+_PIP = r"\s*(?:\S*python[\d.]*\s+-m\s+|uv\s+)?pip[\d.]*\s+"
+# What agents append to keep an install quiet. With any other second command, the line goes to the shell as it is.
+_QUIETENING = r"(?:\s*(?:2>&1|[12&]?>\s*/dev/null|\|\s*(?:tail|head|grep)\b[^|&;]*))*\s*"
+_SHELL_INSTALL = re.compile(rf"{_PIP}(install\s[^|&;]*?){_QUIETENING}")
+# The environment has no pip, and the system's would list the wrong packages.
+_SHELL_LIST = re.compile(rf"{_PIP}(?:list|freeze)\s*(?:2>\S+\s*)?(\|.*)?")
+_PIP_IN_ERROR = re.compile(r"CalledProcessError: .*pip\W+install|ModuleNotFoundError: No module named 'pip'")
 # These change nothing about what is installed, and agents add them out of habit.
 _HARMLESS_FLAGS = {"-q", "-qq", "-qqq", "--quiet"}
 
@@ -37,7 +42,7 @@ def install(runtime: Runtime, settings: dict[str, Any]) -> None:
         """`%pip install NAME ...` adds packages to this session. `%pip list` shows what there is."""
         command, *words = shlex.split(line, comments=True) or [""]
         if command in ("list", "freeze"):
-            print("\n".join(f"{name}=={version}" for name, version in _installed().items()))
+            print(_listing())
         elif command == "install":
             answer = runtime.ask("install", {"requirements": [word for word in words if word not in _HARMLESS_FLAGS]})
             use(answer["layers"])
@@ -49,7 +54,13 @@ def install(runtime: Runtime, settings: dict[str, Any]) -> None:
         command = shell.var_expand(cmd, depth=1)
         if match := _SHELL_INSTALL.fullmatch(command):
             return pip(match[1])
+        if match := _SHELL_LIST.fullmatch(command):
+            command = f"echo {shlex.quote(_listing())} {match[1] or ''}"
         run_in_shell(command, expand=False)
+
+    def advise(report: dict[str, Any]) -> None:
+        if _PIP_IN_ERROR.match(report.get("error", "")):
+            report["note"] = f"{report['note']} pip cannot run here. Use `%pip install NAME` instead.".strip()
 
     def unsupported(line: str) -> None:
         raise ValueError("Use `%pip install NAME ...` instead.")
@@ -59,7 +70,12 @@ def install(runtime: Runtime, settings: dict[str, Any]) -> None:
     for name in ("conda", "mamba", "micromamba", "uv"):
         shell.register_magic_function(unsupported, "line", name)  # pyright: ignore
     runtime.before_cell.append(lambda extras: use(extras.get("packages", ())))
+    runtime.after_cell.append(advise)
     runtime.handle("versions", lambda _: {"python": sys.version.split()[0], "packages": _installed()})
+
+
+def _listing() -> str:
+    return "\n".join(f"{name}=={version}" for name, version in _installed().items())
 
 
 def _installed() -> dict[str, str]:
