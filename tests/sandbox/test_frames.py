@@ -34,9 +34,6 @@ FATAL = {
     "wrong_types": "control.sendall(frame({'id': [], 'op': {}, 'args': 3}))",
     "second_greeting": "control.sendall(frame({'op': 'hello', 'args': {'pid': 1}}))",
     "hang_up": "control.shutdown(socket.SHUT_RDWR)",
-}
-STALLING = {
-    "half_a_frame": "control.sendall((1 << 20).to_bytes(4, 'big'))",
     "unread_answers": "while True: control.sendall(frame({'id': 10**6, 'op': 'unknown', 'args': {}}) * 50)",
 }
 
@@ -58,11 +55,10 @@ async def test_a_bad_frame_ends_only_its_sender(url, name):
         assert await agent.output("1 + 1") == "2"
 
 
-@pytest.mark.parametrize("name", STALLING)
-async def test_a_kernel_that_stalls_the_socket_runs_into_its_timeout(url, name):
-    async with connect(url, session=name) as agent:
+async def test_half_a_frame_runs_into_the_timeout(url):
+    async with connect(url, session="half") as agent:
         await agent.output(PREPARE)
-        reply = await agent.run(STALLING[name], timeout=1)
+        reply = await agent.run("control.sendall((1 << 20).to_bytes(4, 'big'))", timeout=1)
         assert not reply["success"]
         assert await agent.output("1 + 1") == "2"
 

@@ -174,3 +174,12 @@ async def test_a_conda_environment_works_inside(setting):
                     "import os, shutil, sqlite3, ssl; assert shutil.which('jq').startswith(os.environ['CONDA_PREFIX'])"
                 )
                 assert await alice.output(f"{code}\n!jq -n 1+2") == "3"
+
+
+@pytest.mark.parametrize("setting", cases("namespaces-user", "uid-root"))
+def test_the_state_folder_stays_hidden_when_everything_is_readable(setting):
+    # The probe reads a file in the state folder, and gives a level up if it can.
+    with scratch_folder(setting) as folder:
+        paths = ["/", str(folder)]
+        done = setting.run("doctor", write_settings(folder, sandbox={"readable_paths": paths}))
+    assert f"Isolation:   {setting.level} (" in done.stdout, done.stdout + done.stderr

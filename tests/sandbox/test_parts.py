@@ -24,7 +24,9 @@ pytestmark = pytest.mark.unit
 def test_system_call_numbers_match_the_kernels_headers(machine, header):
     if not (path := Path("/usr/include", header)).exists():
         pytest.skip(f"{path} is not installed")
-    defined = {name: int(number) for name, number in re.findall(r"#define __NR(?:3264)?_(\w+) (\d+)", path.read_text())}
+    defined = {
+        name: int(number) for name, number in re.findall(r"#define __NR(?:3264)?_(\w+) +(\d+)", path.read_text())
+    }
     names = set(linux._NUMBERS) - ({"open_tree_attr"} - set(defined))
     assert {name: linux.number(name, machine) for name in names} == {name: defined[name] for name in names}
     assert seccomp.program(internet="tcp", namespaces=False, truncate=False, machine=machine)
