@@ -108,9 +108,7 @@ async def connect(
     all_headers = {**({"Agora-Session": session} if session else {}), **(headers or {})}
     async with (
         httpx2.AsyncClient(headers=all_headers, verify=_tls(), timeout=600, trust_env=False) as http,
-        Client(
-            streamable_http_client(f"{url}/mcp", http_client=http), mode=mode, validate_tool_results=False
-        ) as client,
+        Client(streamable_http_client(f"{url}/mcp", http_client=http), mode=mode) as client,
     ):
         yield client
 

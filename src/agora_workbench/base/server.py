@@ -27,6 +27,7 @@ from .lifetime import Lifetime, OpenCalls, wait_for_any
 from .listener import Listener
 from .oauth_metadata import AUTHORIZATION_SERVER_PATH, RESOURCE_PATH, OAuthMetadata, requested_base_url
 from .process import StopRequest, raise_open_files_limit, stop_signals
+from .quick_mcp import QuickFastMCP
 from .settings import HostingSettings
 from .stdio import StdioWire
 
@@ -81,7 +82,7 @@ class BaseMCPServer(ABC):
         entra_tenant_id: str | None = None,
     ) -> None:
         if not hasattr(self, "mcp"):
-            self.mcp = FastMCP(
+            self.mcp = QuickFastMCP(
                 mcp_name or name,
                 instructions=instructions or None,
                 version=version("agora-workbench"),
