@@ -34,10 +34,10 @@ class WorkbenchFile(ServerConfig):
     """`ServerConfig`, and what a Python program would pass to the server's constructor."""
 
     name: str = ""  # `--name` can supply it
-    auth: AuthSettings = Field(default_factory=AuthSettings)
-    publishers: list[PublisherSettings] = Field([])
-    sessions: SessionConfig = Field(default_factory=SessionConfig)
-    skills: list[Path] = Field([])
+    auth: AuthSettings = Field(default_factory=AuthSettings, description="Who may call. Default: anyone.")
+    publishers: list[PublisherSettings] = Field([], description="Where agents can send results.")
+    sessions: SessionConfig = Field(default_factory=SessionConfig, description="Sessions' number and lifetime.")
+    skills: list[Path] = Field([], description="Folders or Markdown files of skills.")
 
 
 def load_server(source: argparse.Namespace | Path | str | None = None, **overrides: Any) -> CodeExecutionServer:

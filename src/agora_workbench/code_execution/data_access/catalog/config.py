@@ -17,8 +17,8 @@ KEYWORD_ONLY = ("none", "bm25", "keyword")
 class FileOverride(BaseModel):
     """What one file has in place of its source's description and domain."""
 
-    description: str | None = None
-    domain: str | None = None
+    description: str | None = Field(default=None, description="What the file holds.")
+    domain: str | None = Field(default=None, description="A label that searches can filter by.")
 
 
 class SourceConfig(BaseModel):
@@ -88,8 +88,8 @@ class SearchConfig(BaseModel):
 class SearchEntry(BaseModel):
     """A tool or a library that tool search should know."""
 
-    name: str = Field(min_length=1)
-    description: str = ""
+    name: str = Field(min_length=1, description="What code calls or imports.")
+    description: str = Field(default="", description="What it is for.")
 
 
 class CatalogConfig(BaseModel):
