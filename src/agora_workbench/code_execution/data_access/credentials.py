@@ -22,7 +22,7 @@ def create_storage_credential(client_id: str | None = None) -> Any:
     """An async Azure token credential for this machine. Nothing is contacted until a token is needed.
 
     It tries a service principal or workload identity from the environment, the Azure CLI's sign-in, then the managed
-    identity `client_id` (default: `DEFAULT_IDENTITY_CLIENT_ID`, else `AZURE_CLIENT_ID`, else the system's).
+    identity `client_id` (default: `AZURE_CLIENT_ID`, else `DEFAULT_IDENTITY_CLIENT_ID`, else the system's).
     """
     try:
         from azure.identity import aio as identity
@@ -34,7 +34,7 @@ def create_storage_credential(client_id: str | None = None) -> Any:
         chain.append(identity.EnvironmentCredential())
     if os.environ.get("AZURE_FEDERATED_TOKEN_FILE"):
         chain.append(identity.WorkloadIdentityCredential())
-    client_id = client_id or os.environ.get("DEFAULT_IDENTITY_CLIENT_ID") or os.environ.get("AZURE_CLIENT_ID") or None
+    client_id = client_id or os.environ.get("AZURE_CLIENT_ID") or os.environ.get("DEFAULT_IDENTITY_CLIENT_ID") or None
     return identity.ChainedTokenCredential(
         *chain, identity.AzureCliCredential(), identity.ManagedIdentityCredential(client_id=client_id)
     )
