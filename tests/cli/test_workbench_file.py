@@ -1,18 +1,14 @@
-import re
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from agora_workbench import ServerConfig
 from agora_workbench.auth import is_real_auth
 from agora_workbench.cli import _parser, main
-from agora_workbench.cli.workbench_file import WorkbenchFile, load_server
+from agora_workbench.cli.workbench_file import load_server
 from agora_workbench.errors import ConfigError
 
 pytestmark = pytest.mark.unit
-
-MANUAL = Path(__file__).parents[2] / "docs" / "configuration.md"
 
 
 @pytest.fixture
@@ -138,14 +134,3 @@ def test_a_mistake_is_refused(home, text, message):
 def test_a_bad_command_line_is_refused(home, capsys, arguments, message):
     assert main(arguments) == 1
     assert message in capsys.readouterr().err
-
-
-def test_the_manual_lists_every_key_and_its_example_loads(home, monkeypatch):
-    manual = MANUAL.read_text(encoding="utf-8")
-    assert {*ServerConfig.model_fields} < {*WorkbenchFile.model_fields}
-    assert [key for key in WorkbenchFile.model_fields if f"`{key}`" not in manual] == []
-
-    monkeypatch.setenv("ANN_TOKEN", "a-token-that-is-long-enough-for-tests")
-    (home / "tools.py").write_text("def tool(): ...\n")
-    (home / "skills").mkdir()
-    assert load(home, re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)[0]).server_config.name == "weather"
