@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ..auth import Caller, current_caller, is_real_auth
 from ..errors import ConfigError
 from .features.feature import Feature
-from .hosts.interface import KernelHost, KernelPlan
+from .hosts.interface import Cluster, KernelHost, KernelPlan
 from .hosts.local import LocalKernelHost
 from .mcp_tools.registration import register_tool
 from .session_choice import DEFAULT_NAME, requested_name
@@ -42,7 +42,7 @@ class Core:
         self.state_dir = state_dir
         self.home = home
         self.settings = Settings.read(self.config, state_dir)
-        self.host: KernelHost = self._make_host()
+        self.host, self.cluster = self._make_host()
         self.features: list[Feature] = []
         # Known once the server has started.
         self.id_prefix = ""
@@ -96,6 +96,7 @@ class Core:
                 Services(
                     config=self.session_config,
                     host=self.host,
+                    cluster=self.cluster,
                     store=store,
                     capacity=Capacity(self.session_config, shared_between_users=plan.authenticated),
                     emit=self.emit,
@@ -151,5 +152,10 @@ class Core:
             feature.plan(plan)
         return plan
 
-    def _make_host(self) -> KernelHost:
-        return LocalKernelHost()
+    def _make_host(self) -> tuple[KernelHost, Cluster | None]:
+        if self.config.kernel_host == "local":
+            return LocalKernelHost(), None
+        from .hosts.ray import RayKernelHost
+
+        host = RayKernelHost(self.config.kernel_host)
+        return host, host

@@ -100,6 +100,7 @@ class Job:
             timer.cancel()
             if self._watcher:
                 self._watcher.cancel()
+                self._watcher = None
 
     def finish(self, outcome: Outcome, state: State = "kept", aftermath: str = "") -> None:
         """Turn an outcome into the result. `aftermath` says what became of the variables when the kernel died."""

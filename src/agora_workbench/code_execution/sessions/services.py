@@ -10,7 +10,7 @@ from ...tasks import Tasks
 
 if TYPE_CHECKING:
     from ..code_execution_models import CodeExecutionResult
-    from ..hosts.interface import KernelHost
+    from ..hosts.interface import Cluster, KernelHost
     from .capacity import Capacity
     from .config import SessionConfig
     from .session import Session
@@ -26,6 +26,7 @@ class Services:
     emit: Callable[..., None]
     postprocess: Callable[[CodeExecutionResult], CodeExecutionResult]
     pass_user_token: bool
+    cluster: Cluster | None = None
     tasks: Tasks = field(default_factory=Tasks)
     # The session for which each kernel works: its own, its standby, and those of its batches.
     session_of: dict[str, Session] = field(default_factory=dict)

@@ -108,6 +108,9 @@ class Session:
                 kernel_id = await self.keeper.kernel()
                 self._check_open()
                 yield kernel_id
+            except KernelError:
+                self._check_open()  # Closing the session is why its kernel died.
+                raise
             finally:
                 self.touch()
                 self.keeper.release_unused_slot()
@@ -245,6 +248,13 @@ class Session:
         job.finish(outcome, state, aftermath)
         result = job.result
         assert result
+        if job.stop_reason == "shutdown" or (job.stop_reason == "cancelled" and not job.in_background):
+            # Nobody will read this result, so the next reply says what it would have.
+            if result.error and (outcome.exit or job.stop_reason == "shutdown"):
+                notices = [*notices, f"Cell {number} did not finish. {result.error}"]
+            for notice in notices:
+                self.tell(notice, state)
+            self._services.store.save(self.record)
         entry = {"number": number, "code": job.code, "description": job.description, "success": result.success}
         cell = job.cell
         more = {
