@@ -209,3 +209,16 @@ async def test_the_local_model_finds_by_meaning(data, db):
         unavailable(catalog.progress.embedding_problem)
     assert (await found(catalog, "how much did it rain?"))[0] == "daily_obs.csv"
     assert (await found(catalog, "pandemic"))[0] == "cases.txt"
+
+
+async def test_renown_does_not_beat_the_file_that_a_query_describes(data, db):
+    files = {
+        "station_obs.txt": "Seattle station observations, with rainfall",
+        "clean.txt": "Seattle station observations, despiked",
+        "rainfall.txt": "Totals",
+        **{f"plot{number}.txt": f"Figure {number}, drawn from station_obs.txt" for number in range(12)},
+    }
+    catalog = await index(db, {"path": write(data, dict.fromkeys(files, "")), "files": files})
+    assert await found(catalog, "despiked Seattle station observations", top=2) == ["clean.txt", "station_obs.txt"]
+    assert await found(catalog, "rainfall") == ["rainfall.txt", "station_obs.txt"]
+    assert await found(catalog, "Seattle", top=1) == ["station_obs.txt"]

@@ -34,10 +34,7 @@ def search(
     keyword = _by_keywords(connection, query, filters, count) if keyword_weight > 0 else {}
     semantic = _by_meaning(connection, vector, filters, count) if vector and keyword_weight < 1 else {}
     scores = dict(blend(keyword, semantic, keyword_weight))
-    for number, mentions in connection.execute(
-        "SELECT number, count FROM mentions WHERE number IN (SELECT value FROM json_each(?))", (json.dumps([*scores]),)
-    ):
-        scores[number] *= 1 + _MENTION_WEIGHT * math.log1p(mentions)
+    scores |= _raised_by_mentions(connection, query, scores)
     if keyword_weight > 0:
         # Someone who types a file's name wants that file.
         above_all = max(scores.values(), default=1.0) * 1.05
@@ -47,6 +44,42 @@ def search(
     scale = max([1.0, *scores.values()])
     sql = f"SELECT {_FIELDS} FROM artifacts WHERE rowid = ?"
     return [ArtifactRecord(*connection.execute(sql, (n,)).get, score=round(score / scale, 4)) for n, score in best]
+
+
+def _raised_by_mentions(connection: apsw.Connection, query: str, scores: dict[int, float]) -> dict[int, float]:
+    """New scores for the hits that other descriptions name.
+
+    Renown decides a query that asks for a topic. One that mostly describes the best hit asks for that file.
+    """
+    sql = "SELECT number, count FROM mentions WHERE number IN (SELECT value FROM json_each(?))"
+    raised = {
+        number: scores[number] * (1 + _MENTION_WEIGHT * math.log1p(mentions))
+        for number, mentions in connection.execute(sql, (json.dumps([*scores]),))
+    }
+    if not raised:
+        return {}
+    best = max(scores, key=scores.__getitem__)
+    ceiling = raised.get(best, scores[best])
+    if rivals := [number for number, score in raised.items() if score > ceiling]:
+        words = query_words(query)
+        fit = _fit(connection, words, best)
+        if 2 * fit[0] > len(words):
+            for number in rivals:
+                if _fit(connection, words, number) < fit:
+                    raised[number] = (scores[number] + ceiling) / 2
+    return raised
+
+
+def _fit(connection: apsw.Connection, words: list[str], number: int) -> tuple[int, bool]:
+    """How many of the words an artifact has, and whether its name alone has them all."""
+    sql = (
+        "SELECT count(*) FROM json_each(:terms) AS term"
+        " WHERE EXISTS (SELECT 1 FROM search_terms WHERE search_terms MATCH term.value AND rowid = :number)"
+    )
+    quoted = [f'"{word}"' for word in words]
+    count = connection.execute(sql, {"terms": json.dumps(quoted), "number": number}).get
+    in_name = json.dumps([f"name : ({' AND '.join(quoted)})"])
+    return count, 0 < count == len(words) and bool(connection.execute(sql, {"terms": in_name, "number": number}).get)
 
 
 def _where(filters: Filters, table: str = "artifacts") -> str:
