@@ -110,6 +110,10 @@ class Isolation:
         """Whether a session is unable to change a file through a hard link to it in `inputs`."""
         return self.level in ("namespaces", "uid")
 
+    def hide(self, real_paths: list[Path]) -> None:
+        """Hide these too from kernels that start from now on, in place of those of the last call."""
+        self._policy.view.hide(real_paths)
+
     def describe(self) -> dict[str, Any]:
         """`summary`, `unavailable` and `gaps` are for the operator. The rest may be shown to anyone."""
         policy = self._policy

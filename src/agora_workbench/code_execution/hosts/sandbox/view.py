@@ -75,6 +75,14 @@ class View:
             if (real := os.path.join(parents[path.parent], path.name)) not in self._rules:
                 _put(self._rules, "hide", real)
         _put(self._rules, "private", os.path.realpath(state_dir))
+        self._first_rules = self._rules
+
+    def hide(self, real_paths: Iterable[Path]) -> None:
+        """Hide these too, in place of those of the last call."""
+        rules: dict[str, _Rule] = {}
+        for path in real_paths:
+            _put(rules, "hide", str(path))
+        self._rules = rules | self._first_rules  # A new dict, since other threads may be reading the old one.
 
     def shows(self, path: str) -> bool:
         """Whether a path lies in what every session can read."""
