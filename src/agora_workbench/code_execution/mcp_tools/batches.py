@@ -1,6 +1,5 @@
 """Tools that map code over many inputs."""
 
-import asyncio
 import keyword
 from dataclasses import replace
 from typing import Annotated, Any
@@ -10,7 +9,7 @@ from pydantic import Field
 from ...auth import current_caller
 from ..core import Core
 from ..ids import new_id
-from ..sessions.batch import RESULTS_BUDGET, Batch
+from ..sessions.batch import RESULTS_BUDGET, Batch, Pools
 from ..sessions.deadline import GRACE_S
 from ..sessions.errors import SessionError
 from ..sessions.job import Job
@@ -24,36 +23,27 @@ PAGE_SIZE = 100
 _PAGE_BYTES = MAX_REPLY_BYTES - 50_000
 _EXECUTION_BYTES = 200_000
 
+Timeout = Annotated[int, Field(description="Seconds for each input.")]
+
 
 def register(core: Core) -> None:
     n = core.config.name
-    pools: dict[int, asyncio.Semaphore] = {}
+    pools = Pools(core.settings.parallel_limit)
 
-    @core.tool(
-        f"{n}_parallel_execute",
-        "Run code once for each input, in parallel, each in its own copy of your session. An input's keys become "
-        "variables; the code sets result_variable. Returns a batch_id to check.",
-    )
-    async def parallel_execute(
-        code: str,
-        inputs: list[dict[str, Any]],
-        timeout: Annotated[int, Field(description="Seconds for each input.")] = 3600,
-        result_variable: str = "result",
-        execution_session_id: SessionId = None,
+    async def start(
+        code: str, inputs: list[dict[str, Any]], timeout: int, result_variable: str, session_id: str | None, rerun: bool
     ) -> dict[str, Any]:
         check_request(code, timeout)
         _check_inputs(inputs, result_variable)
-        session = await core.session_for(execution_session_id)
+        session = await core.session_for(session_id)
         cell = await prepare_cell(core, session, code, inputs)
         cell.result_variable = result_variable
         cell.output_limit = min(cell.output_limit, RESULTS_BUDGET // len(inputs))
         batch_id = new_id(core.id_prefix, "b")
         cells = (replace(cell, job_id=new_id(core.id_prefix, "j"), variables=variables) for variables in inputs)
         jobs = [make_job(core, session, each, code, "", timeout, batch_id) for each in cells]
-        workers = core.settings.parallel_limit or core.host.describe()["cores"]
-        pool = pools.setdefault(workers, asyncio.Semaphore(workers))
-        batch = Batch(batch_id, session, jobs, core.sessions.services, pool)
-        await core.sessions.of(session.owner).start_batch(batch, workers)
+        batch = Batch(batch_id, session, jobs, core.sessions.services, pools, rerun=rerun)
+        await core.sessions.of(session.owner).start_batch(batch, core.host.describe()["cores"])
         return {
             "success": True,
             "batch_id": batch_id,
@@ -62,6 +52,31 @@ def register(core: Core) -> None:
             "jobs": [_outline(job, index) for index, job in enumerate(jobs[:PAGE_SIZE])],
             **({"note": " ".join(batch.notes)} if batch.notes else {}),
         }
+
+    async def parallel_execute(
+        code: str,
+        inputs: list[dict[str, Any]],
+        timeout: Timeout = 3600,
+        result_variable: str = "result",
+        execution_session_id: SessionId = None,
+    ) -> dict[str, Any]:
+        return await start(code, inputs, timeout, result_variable, execution_session_id, False)
+
+    async def parallel_execute_on_cluster(
+        code: str,
+        inputs: list[dict[str, Any]],
+        timeout: Timeout = 3600,
+        result_variable: str = "result",
+        execution_session_id: SessionId = None,
+        rerun_if_node_dies: Annotated[bool, Field(description="Only for code that is safe to run twice.")] = False,
+    ) -> dict[str, Any]:
+        return await start(code, inputs, timeout, result_variable, execution_session_id, rerun_if_node_dies)
+
+    core.tool(
+        f"{n}_parallel_execute",
+        "Run code once for each input, in parallel, each in its own copy of your session. An input's keys become "
+        "variables; the code sets result_variable. Returns a batch_id to check.",
+    )(parallel_execute if core.config.kernel_host == "local" else parallel_execute_on_cluster)
 
     @core.tool(
         f"{n}_check_batch",

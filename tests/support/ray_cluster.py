@@ -1,0 +1,158 @@
+"""A real Ray cluster on one machine, in a network namespace that has nothing but loopback.
+
+Ray contacts outside addresses by default, so it never runs anywhere else. A thread enters the namespace with `inside`,
+and with it every socket and process that it makes. Each node has a process namespace, which ends it all at once.
+"""
+
+import ctypes
+import json
+import os
+import secrets
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import psutil
+
+_CLONE_NEWNET = 0x40000000
+_OWN_NETWORK = "/proc/thread-self/ns/net"
+_HEAD = "127.0.0.2"
+_PORT = 6379
+
+
+class NoNamespaceError(Exception):
+    """This machine cannot make the namespace."""
+
+
+@contextmanager
+def _network(namespace=None):
+    """Move this thread to a network namespace for the length of the block. By default, a new one."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    with open(_OWN_NETWORK) as original:
+        if libc.setns(namespace.fileno(), _CLONE_NEWNET) if namespace else libc.unshare(_CLONE_NEWNET):
+            raise NoNamespaceError(f"a network namespace for Ray needs root ({os.strerror(ctypes.get_errno())})")
+        try:
+            yield
+        finally:
+            if libc.setns(original.fileno(), _CLONE_NEWNET):
+                raise OSError(ctypes.get_errno(), "cannot leave the network namespace")
+
+
+class RayNode:
+    def __init__(self, address, process, disk, log):
+        self.address, self.disk = address, disk
+        self._process, self._log = process, log
+
+    def wait_until_started(self):
+        assert self._process.stdout.readline() == b"started\n", self._log.read_text()
+        return self
+
+    def agent(self):
+        """The process of the one server's actor on this node."""
+        (agent,) = [p for p in psutil.Process(self._process.pid).children(recursive=True) if "AgoraNode" in _title(p)]
+        return agent
+
+    def kill(self):
+        """As if its power had failed: the namespace's first process ends, and the system kills the rest."""
+        self._process.stdin.close()
+        self._process.wait(60)
+        self._process.stdout.close()
+
+
+class RayCluster:
+    """What lies under `disks` is private to each node, as on separate machines. The head shares the caller's."""
+
+    address = f"{_HEAD}:{_PORT}"
+
+    def __init__(self, folder, namespace, env):
+        self._namespace = namespace
+        self.folder, self.disks, self.temp_dir = folder, folder / "disks", folder / "ray"
+        self.token_file = folder / "secrets" / "token"
+        self.nodes = []
+        for each in (self.disks, self.token_file.parent, folder / "home"):
+            each.mkdir()
+        self.token_file.write_text(secrets.token_hex(32))
+        # Without this file the head asks cloud metadata services where it runs.
+        (folder / "home" / "ray_bootstrap_config.yaml").write_text("{}")
+        self.env = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN_PATH": str(self.token_file), **env}
+
+    def inside(self):
+        """A context in which this thread, and what it starts, has the cluster's network and no other."""
+        return _network(self._namespace)
+
+    def host(self, **settings):
+        """The `kernel_host` setting."""
+        return {"type": "ray", "address": self.address, **settings}
+
+    def add_node(self, *, cpus=1, resources=None, disk=None):
+        """Start a node, without waiting for it. Its kernels find its address in `NODE`, if `pass_env` has that."""
+        number = len(self.nodes)
+        # Ray would replace 127.0.0.1 with the address from which it can reach a public DNS server.
+        address = f"127.0.0.{number + 2}"
+        options = {
+            "node-ip-address": address,
+            "num-cpus": cpus,
+            "resources": json.dumps(resources or {}),
+            "object-store-memory": 100_000_000,
+            "dashboard-agent-listen-port": 0,
+            "min-worker-port": 11_000 + number * 200,
+            "max-worker-port": 11_199 + number * 200,
+        }
+        head = ["--head", f"--port={_PORT}", "--include-dashboard=false", f"--temp-dir={self.temp_dir}"]
+        start = [sys.executable, "-m", "ray.scripts.scripts", "start", "--disable-usage-stats"]
+        start += [f"--{name}={value}" for name, value in options.items()]
+        steps = [start + ([f"--address={self.address}"] if number else head)]
+        disk = disk or (self.folder / f"disk-{number}" if number else self.disks)
+        if number:
+            disk.mkdir(exist_ok=True)
+            steps.insert(0, ["mount", "--bind", str(disk), str(self.disks)])
+        script = " && ".join([*(f"{shlex.join(step)} >&2" for step in steps), "echo started", "read"])
+        env = {
+            **os.environ,
+            **self.env,
+            "NODE": address,
+            "HOME": str(self.folder / "home"),
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+            "RAY_health_check_period_ms": "1000",
+            "RAY_worker_register_timeout_seconds": "300",
+            "RAY_raylet_start_wait_time_s": "300",
+            "RAY_agent_register_timeout_ms": "300000",
+        }
+        log = self.folder / f"node-{number}.log"
+        with log.open("w") as errors, self.inside():
+            command = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child", "bash", "-c", script]
+            process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, env=env)
+        self.nodes.append(RayNode(address, process, disk, log))
+        return self.nodes[-1]
+
+
+@contextmanager
+def ray_cluster(*nodes, env=None):
+    """A cluster with a node for each dict of `add_node` arguments. Environments must be built before."""
+    if sys.platform != "linux" or not (shutil.which("ip") and shutil.which("unshare")):
+        raise NoNamespaceError("a Ray cluster is tested only on Linux, with the programs ip and unshare")
+    with ExitStack() as stack:
+        with _network():
+            subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+            namespace = stack.enter_context(open(_OWN_NETWORK))
+        # A short path, as Ray's sockets lie in it.
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp")))
+        folder.chmod(0o755)
+        cluster = RayCluster(folder, namespace, env or {})
+        stack.callback(lambda: [node.kill() for node in reversed(cluster.nodes)])
+        cluster.add_node(**nodes[0]).wait_until_started()
+        for node in [cluster.add_node(**settings) for settings in nodes[1:]]:
+            node.wait_until_started()
+        yield cluster
+
+
+def _title(process):
+    try:
+        return " ".join(process.cmdline())
+    except psutil.Error:
+        return ""
