@@ -117,15 +117,18 @@ class Keeper:
 
     async def checkpoint(self) -> None:
         """Keep a copy to return to: a waiting fork, or a snapshot where forking is unsafe."""
-        if not self.kernel_id or await self._host.memory_pressure():
-            return
+        with self._services.capacity.saving():
+            if not await self._host.memory_pressure() and self.kernel_id:
+                await self._checkpoint(self.kernel_id)
+
+    async def _checkpoint(self, kernel_id: str) -> None:
         self.at_risk_s, started = 0.0, time.monotonic()
         try:
-            if copy := await self._host.fork_kernel(self.kernel_id, self._session.place):
+            if copy := await self._host.fork_kernel(kernel_id, self._session.place):
                 await self.drop_standby(Standby(self._register(copy), self._session.history.last_number))
                 self._checkpoint_after_s = CHECKPOINT_AFTER_S
                 return
-            await self._save(self.kernel_id, timeout=60)
+            await self._save(kernel_id, timeout=60)
             await self.drop_standby()
         except KernelError as error:
             logger.info("A session could not take a checkpoint: %s", error)

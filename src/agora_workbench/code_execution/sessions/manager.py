@@ -139,7 +139,8 @@ class SessionManager:
         try:
             async with self._saving:
                 if session.is_idle and time.time() - session.record.last_used_at > self.config.timeout_minutes * 60:
-                    await session.hibernate()
+                    with self.services.capacity.saving():
+                        await session.hibernate()
         finally:
             self._resting.discard(session)
 

@@ -196,11 +196,12 @@ class OwnedSessions:
             async with session.turn:
                 session.keeper.take_slot()
                 await fill(session)
+                # Without a record, its files would be taken for orphans at the next start.
+                services.store.write(record)
         except BaseException:
             record.name = None
             await self._erase(session)
             raise
-        services.store.save(record)
         self._add(session)
         return session
 

@@ -104,10 +104,14 @@ class SessionStore:
             else:
                 self.complete = False
 
+    def write(self, record: SessionRecord) -> None:
+        """Raises `OSError`."""
+        _write(self._folder / f"{record.id}.json", record)
+
     def save(self, record: SessionRecord) -> bool:
         """A full disk must not stop a live session, so a failure is logged and returned."""
         try:
-            _write(self._folder / f"{record.id}.json", record)
+            self.write(record)
         except OSError as error:
             logger.warning("Cannot save a session's record: %s", error.strerror)
             return False
