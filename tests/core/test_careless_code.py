@@ -228,3 +228,8 @@ before = peak()
 async def test_a_cell_magic_may_follow_a_comment(agent):
     assert await agent.output("# List it.\n\n%%bash\necho found") == "found"
     assert "line 3" in (await agent.run("# Fail.\n!true\n1 / 0"))["stderr"]
+
+
+async def test_a_tiny_recursion_limit_does_not_end_the_session(agent):
+    await agent.output("import sys\nsys.setrecursionlimit(25)")
+    assert "ZeroDivisionError" in (await agent.run("1 / 0"))["stderr"]

@@ -30,13 +30,17 @@ def counter():
         count += 1
     return add, lambda: count
 add, count = counter()
-class Colour(enum.Enum): RED = 1
+class Colour(enum.Enum):
+    RED = 1
+    def __init__(self, number): self.twice = 2 * number
 @dataclasses.dataclass
 class Point:
     x: int
     def far(self): return self.x * rate
 class Named(Point):
     def far(self): return super().far() + 1
+    @functools.cached_property
+    def near(self): return self.x - rate
 point, colour = Named(3), Colour.RED
 table = pd.DataFrame({"a": [1, 2]})
 alias, holder, save = table, {"table": table}, agora_output
@@ -65,6 +69,7 @@ async def test_an_idle_session_hibernates_and_wakes_whole(tmp_path):
 rate = 10
 add()
 assert (scaled(1), fib(30), count(), point.far()) == (10, 832040, 1, 31)
+assert (colour.twice, point.near) == (2, -7)
 assert alias is table is holder["table"] and table.a.sum() == 3 and save is agora_output
 assert colour is Colour.RED and isinstance(point, Point) and dataclasses.asdict(point) == {"x": 3}
 assert open("../log.txt").read() == "kept" and os.environ["MINE"] == "yes" and xml.dom.minidom
@@ -227,3 +232,17 @@ async def test_a_newer_format_is_refused_and_left_alone(tmp_path):
         async with serve(tmp_path):
             pass
     assert list(tmp_path.glob("state/test/snapshots/*"))
+
+
+async def test_a_session_that_is_only_taking_a_checkpoint_still_makes_room(tmp_path):
+    async with serve(tmp_path, sessions={"max_sessions": 1}) as agent:
+        await agent.output("""
+import threading, time
+class SlowToSave:
+    def __reduce__(self): return time.sleep(0.3) or (int, (7,))
+x = SlowToSave()
+threading.Thread(target=threading.Event().wait, daemon=True).start()
+time.sleep(1)
+""")
+        await new_session(agent)
+        assert await agent.output("x") == "7"

@@ -55,6 +55,7 @@ async def test_a_package_goes_to_one_session_and_its_branches_and_survives_hiber
             "status"
         ] == "hibernated"
         assert await agent.output("import later\nthing.size") == "3"
+        assert await agent.output("import os\nos.environ['PATH'].count('/packages/')") == "2"
         await agent.call("{n}_close_session", session_id=reply["session_id"])
         assert await agent.output("import widget\nthing.size", execution_session_id=branch) == "3"
 

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 MAX_VALUE_CHARACTERS = 500_000
 _PLAIN = (int, float, bool, str, bytes)
 _UNSET = object()
+# Below this, no later cell could run, not even to raise the limit.
+_MIN_RECURSION_LIMIT = 100
 
 
 def execute(runtime: Runtime, args: dict[str, Any]) -> dict[str, Any]:
@@ -36,6 +38,8 @@ def execute(runtime: Runtime, args: dict[str, Any]) -> dict[str, Any]:
         error = shell.caught
     except BaseException as raised:
         error = raised
+    if sys.getrecursionlimit() < _MIN_RECURSION_LIMIT:
+        sys.setrecursionlimit(_MIN_RECURSION_LIMIT)
     if os.getpid() != runtime.pid:
         # The cell forked, and this is the child. Only the kernel may answer.
         runtime.streams.flush()
@@ -119,15 +123,19 @@ def _is_python(source: str) -> bool:
 
 
 def _exit_code(error: BaseException | None) -> int:
-    return 0 if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)) else 1
+    return 0 if error is None or (isinstance(error, SystemExit) and _means_success(error.code)) else 1
+
+
+def _means_success(code: object) -> bool:
+    return code is None or (isinstance(code, int) and code == 0)
 
 
 def _show(runtime: Runtime, value: Any) -> str:
     if type(value) in _PLAIN:
         text = repr(value)
     else:
-        assert runtime.shell.display_formatter
-        text = runtime.publisher.keep(runtime.shell.display_formatter.format(value)[0])
+        formatter: Any = runtime.shell.display_formatter
+        text = runtime.publisher.keep(formatter.format(value)[0])
     if len(text) <= MAX_VALUE_CHARACTERS:
         return text
     # Too much for a frame; the output pipe bounds it and saves it.

@@ -15,6 +15,7 @@ class OpenFiles:
 
     def __init__(self, ours: Collection[int]) -> None:
         self._files: list[tuple[int, int, int]] = []
+        self._seen: dict[int, os.stat_result] = {}
         writers: dict[int, int] = {}
         read_here: set[int] = set()
         for fd in map(int, _listing()):
@@ -22,6 +23,7 @@ class OpenFiles:
                 if fd <= 2 or fd in ours:
                     continue
                 status, flags = os.fstat(fd), fcntl.fcntl(fd, fcntl.F_GETFL)
+                self._seen[fd] = status
                 only_writes = flags & os.O_ACCMODE == os.O_WRONLY
                 # Writers keep one position, so that they add to each other's lines instead of overwriting them.
                 if stat.S_ISREG(status.st_mode) and not only_writes:
@@ -38,15 +40,20 @@ class OpenFiles:
     def make_private(self) -> None:
         for fd, flags, position in self._files:
             with contextlib.suppress(OSError):
-                own = os.open(f"/proc/self/fd/{fd}", flags)
-                _replace(fd, own)
-                os.lseek(fd, position, os.SEEK_SET)
+                if self._is_unchanged(fd):
+                    _replace(fd, os.open(f"/proc/self/fd/{fd}", flags))
+                    os.lseek(fd, position, os.SEEK_SET)
         # The parent's subprocess would never see the end of its input. Here, writing to it now fails.
         for fd in self._pipes_to_others:
             with contextlib.suppress(OSError):
-                reader, writer = os.pipe()
-                os.close(reader)
-                _replace(fd, writer)
+                if self._is_unchanged(fd):
+                    reader, writer = os.pipe()
+                    os.close(reader)
+                    _replace(fd, writer)
+
+    def _is_unchanged(self, fd: int) -> bool:
+        """Libraries close and open descriptors in their own fork hooks."""
+        return os.path.samestat(os.fstat(fd), self._seen[fd])
 
 
 def _listing() -> list[str]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 import multiprocessing
 import os
-import random  # noqa: F401  (reseeded in every fork)
 import sys
 from typing import Any
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import multiprocessing
 import os
+import random
 import sys
 import tempfile
 import warnings
@@ -202,7 +204,7 @@ class Runtime:
         self._forks = [pid for pid in self._forks if not _reap(pid)]
         if not fork_safety.prepare_fork():
             return {"forked": False, "safe": False}
-        random_state = sys.modules["random"].getstate()
+        random_state = random.getstate()
         open_files = OpenFiles(ours=[*self._request["fds"], *self.streams.pipes])
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)
@@ -211,7 +213,7 @@ class Runtime:
             self._forks.append(pid)
             return {"forked": True, "safe": fork_safety.fork_was_safe()}
         try:
-            sys.modules["random"].setstate(random_state)
+            random.setstate(random_state)
             open_files.make_private()
             self.attach(args, self._request["fds"])
         except BaseException:
@@ -229,12 +231,12 @@ class Runtime:
         self._set_env({"AGORA_OUTPUT_DIR": folders["outputs"]})
         self.provide("AGORA_OUTPUT_DIR", folders["outputs"])
         tempfile.tempdir = None
-        sys.modules["random"].seed()
+        random.seed()
         if numpy_random := sys.modules.get("numpy.random"):
             numpy_random.seed(list(memoryview(os.urandom(32)).cast("I")))
         if torch := sys.modules.get("torch"):
             torch.default_generator.seed()
-        sys.modules["multiprocessing"].current_process().authkey = os.urandom(32)
+        multiprocessing.current_process().authkey = os.urandom(32)
 
 
 def adopt_orphans() -> None:

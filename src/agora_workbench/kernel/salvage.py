@@ -26,7 +26,7 @@ class _Broken:
 
 def _tolerant(opcode: bytes, operands: int) -> Callable[[Any], None]:
     """An opcode that takes `operands` items from the stack and leaves one, which is `_Broken` if it fails."""
-    original = pickle._Unpickler.dispatch[opcode[0]]  # pyright: ignore[reportAttributeAccessIssue]
+    original: Any = pickle._Unpickler.dispatch[opcode[0]]  # pyright: ignore[reportAttributeAccessIssue]
 
     def load(self: _Unpickler) -> None:
         depth, taken = len(self.stack) - operands, self.stack[-operands:]

@@ -7,6 +7,7 @@ aliases. Snapshots refer to the functions here by name, so those names are part 
 from __future__ import annotations
 
 import contextlib
+import enum
 import functools
 import importlib
 import io
@@ -157,12 +158,34 @@ class _Pickler(cloudpickle.Pickler):
                 return empty_cell, ()
         if kind is _LRU_CACHE and obj.__module__ == "__main__":
             return cached_function, (obj.__wrapped__, obj.cache_parameters())
+        if kind is functools.cached_property:
+            # Before Python 3.12 it holds a lock.
+            return kind, (obj.func,), {"attrname": obj.attrname}
+        if isinstance(obj, enum.EnumMeta) and obj.__module__ == "__main__":
+            return _with_member_fields(obj, super().reducer_override(obj))
         if isinstance(obj, _FILES) and obj.closed:
             # What `with open(...) as f` leaves behind. Nothing is lost with it, so it is not reported.
             return closed_file, ()
         if isinstance(obj, io.TextIOWrapper) and obj not in (sys.stdout, sys.stderr):
             raise TypeError("cannot save a file handle")
         return super().reducer_override(obj)
+
+
+def _with_member_fields(kind: Any, reduced: Any) -> Any:
+    """cloudpickle rebuilds an enum's members without what its `__init__` gave them."""
+    create, arguments, state, _, _, set_state = reduced
+    members = {
+        name: {field: value for field, value in vars(member).items() if not (field[0] == field[-1] == "_")}
+        for name, member in kind.__members__.items()
+    }
+    return create, arguments, (set_state, state, members), None, None, enum_setstate
+
+
+def enum_setstate(kind: Any, parts: tuple[Any, Any, dict[str, dict[str, Any]]]) -> None:
+    set_state, state, members = parts
+    set_state(kind, state)
+    for name, fields in members.items():
+        vars(kind[name]).update(fields)
 
 
 def provided(name: str) -> Any:

@@ -34,8 +34,10 @@ def install(runtime: Runtime, settings: dict[str, Any]) -> None:
             if layer not in in_use:
                 in_use.add(layer)
                 site.addsitedir(layer)
-                os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), layer]))
-                os.environ["PATH"] += os.pathsep + os.path.join(layer, "bin")
+                # Not as the user's change: a snapshot would carry this PATH into a rebuilt environment.
+                for env in (os.environ, runtime.initial_env):
+                    for name, folder in (("PYTHONPATH", layer), ("PATH", os.path.join(layer, "bin"))):
+                        env[name] = os.pathsep.join(filter(None, [env.get(name), folder]))
                 importlib.invalidate_caches()
 
     def pip(line: str) -> None:
