@@ -19,6 +19,8 @@ async def test_an_exported_analysis_is_valid_and_runs_again(tmp_path):
         await agent.run("import os; os._exit(1)")
         await agent.run(f"import pandas as pd\nrain = pd.read_csv('{reference}')\nrain", description="Load the rain")
         await agent.run("means = rain.groupby('site').mm.mean()\nmeans['c']")
+        await agent.output("import asyncio\nasyncio.run(asyncio.sleep(0))\nexit()")
+        await agent.output("# How long?\n%%time\npass")
         await agent.run("while True: pass", timeout=1)
         reply = await agent.run("means.plot()\nmeans.to_csv(agora_output('means.csv'))\nprint(means.to_dict())")
         exported = await agent.call("{n}_export_session", session_id=reply["session_id"])

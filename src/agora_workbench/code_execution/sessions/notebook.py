@@ -17,12 +17,30 @@ def agora_output(name):
     os.makedirs(os.path.dirname(path), exist_ok=True)
     return path"""
 
+# A session's kernel allows these, and Jupyter's does not.
+_ASYNCIO_RUN = """\
+import asyncio
+import concurrent.futures
+
+
+def run_beside_jupyters_loop(main, **options):
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.runners.run, main, **options).result()
+
+
+asyncio.run = run_beside_jupyters_loop"""
+_EXIT = "import sys\n\nexit = quit = sys.exit"
+_EXITS = re.compile(r"\b(exit|quit)\(|\braise SystemExit\b")
+_COMMENTS_BEFORE_MAGIC = re.compile(r"\A(?:[^\S\n]*(?:#.*)?\n)+(?=%%)")
+
 
 def build_notebook(title: str, entries: list[Entry], versions: dict[str, Any], setup: list[str]) -> dict[str, Any]:
     """`setup` is more code that the cells rely on. A cell that left no effect is shown but is not run again."""
     references = {text: path for entry in entries for text, path in _references(entry).items()}
     cells = [_markdown(_introduction(title, versions, references)), _code(_SETUP)]
-    cells += map(_code, filter(None, [*setup, _data_table(references)]))
+    code = "\n".join(entry["code"] for entry in entries)
+    stand_ins = [_ASYNCIO_RUN if "asyncio.run(" in code else "", _EXIT if _EXITS.search(code) else ""]
+    cells += map(_code, filter(None, [*stand_ins, *setup, _data_table(references)]))
     prelude = ""
     for entry in entries:
         if entry["description"]:
@@ -69,7 +87,7 @@ def _data_table(references: dict[str, str]) -> str:
 
 
 def _cell(entry: Entry) -> dict[str, Any]:
-    source = entry["code"]
+    source = _COMMENTS_BEFORE_MAGIC.sub("", entry["code"])
     for text in _references(entry):
         source = re.sub(rf"""(?<![\w"'])[rR]?(["']){re.escape(text)}\1""", r"DATA[\g<0>]", source)
     stdout, rich = entry.get("stdout", ""), []
@@ -81,7 +99,7 @@ def _cell(entry: Entry) -> dict[str, Any]:
         rich.append({"output_type": "display_data", "data": data, "metadata": {}})
     streams = {"stdout": stdout, "stderr": entry.get("stderr", "")}
     outputs = [{"output_type": "stream", "name": name, "text": text} for name, text in streams.items() if text.strip()]
-    metadata = {} if entry["success"] else {"tags": ["raises-exception"]}
+    metadata = {} if entry["success"] and not _EXITS.search(source) else {"tags": ["raises-exception"]}
     return {**_code(source), "execution_count": entry["number"], "outputs": outputs + rich, "metadata": metadata}
 
 
