@@ -327,3 +327,60 @@ def test_empty_and_corrupt_files_have_no_profile(examine, name, content):
 def test_broken_json_has_no_profile(examine, content):
     with pytest.raises(ProfileError):
         examine("t.json", content)
+
+
+@pytest.mark.parametrize(
+    ("text", "columns", "first", "rows", "note"),
+    [
+        ("s1\ts2\nBRCA1\t1\t2\nTP53\t4\t5\n", ["column_1", "s1", "s2"], ["BRCA1", 1, 2], 2, "row labels"),
+        ("lead,zinc\n<0.1,ND\n0.4,2\n0.5,3\n0.7,4\n", ["lead", "zinc"], ["<0.1", "ND"], 4, "mostly numbers"),
+        ("at,a,b\nA,lost,lost\nB,1,2\nC,3,4\nD,5,6\n", ["at", "a", "b"], ["A", "lost", "lost"], 4, "mostly numbers"),
+        ("at,a,b\nunit,mm,mm\nB,1,2\nC,3,4\nD,5,6\n", ["at", "a", "b"], ["B", 1, 2], 3, "units"),
+        ("id,dose\n1,None\n2,Low\n3,\n", ["id", "dose"], [1, "None"], 3, "kept as text"),
+        ("id,region\n1,NA\n2,APAC\n", ["id", "region"], [1, "NA"], 2, "kept as text"),
+        ("id,x\n1234567890123456789,a\n,b\n", ["id", "x"], [1234567890123456789, "a"], 2, ""),
+        ("s,400,410,420\na,0.1,0.2,0.3\nb,0.2,0.3,0.4\n", ["s", "400", "410", "420"], ["a", 0.1, 0.2, 0.3], 2, ""),
+        ("a,1,2,3\nb,4,5,6\nc,7,8,9\n", [f"column_{n}" for n in (1, 2, 3, 4)], ["a", 1, 2, 3], 3, "looks like data"),
+        ("land,2023,2022\nFR,15,25\nDE,25,31\n", ["land", "2023", "2022"], ["FR", 15, 25], 2, ""),
+        ("land,2023\nFR,1.5\nDE,2.5\n", ["land", "2023"], ["FR", 1.5], 2, ""),
+        ("FR,2023\nDE,2021\nIT,2020\n", ["column_1", "column_2"], ["FR", 2023], 3, "looks like data"),
+        ("Station,Kiel\nLatitude,54.3\n\nt,v\n1,3\n2,4\n3,5\n", ["t", "v"], [1, 3], 3, "first 2 row(s)"),
+        ("Station,Kiel\nLatitude,54.3\nt,v,w\n1,3,1\n2,4,1\n3,5,1\n", ["t", "v", "w"], [1, 3, 1], 3, "first 2 row(s)"),
+        ("  x    y  z\n  1  2.5  3\n  4  5.5  6\n 17  8.5  9\n", ["x", "y", "z"], [1, 2.5, 3], 3, ""),
+        ("full street name\n12 Main Street\n7 Oak Road\n9 Elm Way\n", ["full street name"], ["12 Main Street"], 3, ""),
+        ("t,v\n1,2\n# restarted, at noon\n2,3\n3,4\n", ["t", "v"], [1, 2], 3, "comments"),
+        ("colour,n\n#ff0000,2\nred,3\nblue,4\n", ["colour", "n"], ["#ff0000", 2], 3, ""),
+        ("name,town\nAnn,X\nBob,Y\nCid\nDee\n", ["name", "town"], ["Ann", "X"], 4, ""),
+        ("id,town\n1,X\n2,Y\n3b,\n", ["id", "town"], ["1", "X"], 3, "mostly numbers"),
+        ("t,v\n1,-9999\n2,4\n", ["t", "v"], [1, -9999], 2, "run of nines"),
+    ],
+)
+def test_no_record_is_lost_shifted_or_altered(examine, text, columns, first, rows, note):
+    profile, frame = examine("t.csv", text)
+    assert list(frame.columns) == columns and len(frame) == rows
+    assert [frame[name][0] for name in columns] == first == list(profile["sample_rows"][0].values())
+    assert note in " ".join(profile["notes"]) if note else "notes" not in profile
+
+
+def test_a_sparse_first_record_is_no_title(examine):
+    assert list(examine("t.csv", "1,,,\n2,3,4,5\n3,3,4,5\n4,3,4,5\n")[1]["column_1"]) == [1, 2, 3, 4]
+
+
+def test_long_integers_in_json_keep_their_digits(examine):
+    frame = examine("t.jsonl", '{"id": 1234567890123456789, "v": 1.5}\n{"id": null, "v": 2}\n{"v": 3}\n')[1]
+    assert int(frame["id"][0]) == 1234567890123456789 and frame["v"].sum() == 6.5
+
+
+@pytest.mark.parametrize(
+    "formatted", [[(200_000, 1)], [(row, 16_384) for row in range(1, 32)]], ids=["below", "beside"]
+)
+def test_formatted_but_empty_cells_are_not_data(examine, formatted):
+    book, content = openpyxl.Workbook(), io.BytesIO()
+    for row in [["a", "b"], *([number, number] for number in range(30))]:
+        book.active.append(row)
+    for row, column in formatted:
+        book.active.cell(row, column).number_format = "0.00"
+    book.create_sheet("blank")["A1"] = " "
+    book.save(content)
+    profile = examine("t.xlsx", content.getvalue())[0]
+    assert profile["row_count"] == 30 and profile["row_count_exact"]

@@ -11,7 +11,7 @@ from typing import Any
 from .layout import Layout, commonest, find_layout
 from .model import SAMPLE_ROWS, Profile, ProfileError, call, named
 from .reading import File, Head, read_head
-from .values import PANDAS_MISSING, Column, NumberStyle, choose_number_style, distinct_values, infer_column
+from .values import PANDAS_MISSING, Column, NumberStyle, choose_number_style, distinct_values, infer_column, looks_typed
 
 _DELIMITERS = ",;\t|"
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*(\r\n|\r|\n)', re.IGNORECASE)
@@ -104,8 +104,18 @@ def _find_delimiter(text: str, default: str) -> str:
     best = max(merits, key=merits.__getitem__, default=default)
     if merits and merits[best][0] >= 0.2:
         return best
+    if _is_aligned_by_spaces(text):
+        return " "
     # One column. Commas in it are text or decimal marks, so the delimiter must be something else.
     return next((mark for mark in (default, *_DELIMITERS) if mark not in text), default)
+
+
+def _is_aligned_by_spaces(text: str) -> bool:
+    rows = [line.split() for line in text.splitlines()[:200] if line.strip() and not line.startswith("#")][:-1]
+    if len(rows) < 2 or any(len(row) != len(rows[0]) for row in rows):
+        return False
+    # "12 Main Street" and "1 200" are single cells.
+    return all(sum(map(looks_typed, row)) > 1 and (len(row) > 2 or "." in "".join(row)) for row in rows[1:])
 
 
 def _read_grid(text: str, delimiter: str, *, whole: bool) -> tuple[list[list[str]], bool]:
@@ -177,15 +187,22 @@ def _value_options(layout: Layout, cells: list[Any], columns: list[Column], styl
         options["decimal"] = style.decimal
     if style.thousands:
         options["thousands"] = style.thousands
-    as_text, missing, dates, words = [], {}, {}, defaultdict(set)
+    dtypes, missing, dates, words = {}, {}, {}, defaultdict(set)
     # When "NA" is a value somewhere, pandas' own list of missing values is turned off, and each column names its own.
-    keeps_na = any("NA" in raw and "NA" not in column.missing for column, raw in zip(columns, cells, strict=True))
+    keeps_na = any(
+        word in raw and word not in column.missing
+        for column, raw in zip(columns, cells, strict=True)
+        for word in ("NA", "None")
+    )
     for name, column, raw in zip(layout.names, columns, cells, strict=True):
         if column.date_format:
             dates[name] = column.date_format
         # With a thousands separator, pandas would read 01.02.2024 as a number.
         if column.protect or (column.date_format and style.thousands):
-            as_text.append(name)
+            dtypes[name] = "str"
+        elif column.long:
+            fits = all(abs(column.value(cell) or 0) < 2**63 for cell in set(raw))
+            dtypes[name] = "Int64" if fits and not style.thousands else "str"
         marks = {cell for cell in set(raw) if cell.strip() in column.missing} if column.missing else set()
         if marks := marks | {""} if keeps_na else marks - PANDAS_MISSING:
             missing[name] = sorted(marks)
@@ -193,11 +210,13 @@ def _value_options(layout: Layout, cells: list[Any], columns: list[Column], styl
             for cell in set(raw) - {"True", "TRUE", "true", "False", "FALSE", "false"}:
                 if (value := column.value(cell)) is not None:
                     words["true_values" if value else "false_values"].add(cell)
-    if as_text:
-        options["dtype"] = dict.fromkeys(as_text, "str")
+    if dtypes:
+        options["dtype"] = dtypes
     if keeps_na:
         options["keep_default_na"] = False
-    if missing:
+    if keeps_na and len(missing) > 1 and not any(column.missing - {""} for column in columns):
+        options["na_values"] = [""]
+    elif missing:
         options["na_values"] = missing
     if dates:
         options["parse_dates"] = list(dates)

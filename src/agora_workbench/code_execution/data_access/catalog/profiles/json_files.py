@@ -187,6 +187,11 @@ def _features(features: list[dict[str, Any]], source: str, form: str) -> Profile
     return profile
 
 
+def _would_lose_digits(numbers: list[int | None], row_count: int) -> bool:
+    """Beside a missing value, pandas reads whole numbers as floats."""
+    return (None in numbers or len(numbers) < row_count) and any(abs(number or 0) > 2**53 for number in numbers)
+
+
 def _table(rows: list[dict[str, Any]], load: str, form: str) -> Profile:
     cells: dict[str, list[Any]] = {}
     for row in rows:
@@ -197,6 +202,11 @@ def _table(rows: list[dict[str, Any]], load: str, form: str) -> Profile:
     notes = []
     if as_text := [name for name, kind in columns if kind == "string" and is_decimal_text(cells[name])]:
         notes.append(f"The column(s) {named(as_text)} hold numbers that are stored as text.")
+    if any(kind == "integer" and _would_lose_digits(cells[name], len(rows)) for name, kind in columns):
+        load = load.replace("pd.DataFrame(", "pd.DataFrame(dtype=object, data=", 1)
+        load += (
+            ".apply(lambda column: pd.array(column.tolist()) if column.map(pd.api.types.is_scalar).all() else column)"
+        )
     return Profile(
         format=form,
         columns=columns,

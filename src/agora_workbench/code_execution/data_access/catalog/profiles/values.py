@@ -22,6 +22,7 @@ MISSING = PANDAS_MISSING | _PLACEHOLDERS
 _TRUE, _FALSE = {"true", "wahr", "vrai"}, {"false", "falsch", "faux"}
 _INTEGER = re.compile(r"[+-]?[0-9]+")
 _CODE = re.compile(r"0[0-9]+|[0-9]{20,}")
+_NINES = re.compile(r"-9{3,6}([.,](0+|9+))?")
 _TYPED = re.compile(r"[+-]?[.,]?\d[\d.,'’\s]*([eE][+-]?\d+)?%?|\d{1,4}[-/.]\d{1,2}([-/.]\d{1,4})?([T ]\d.*)?")
 _DECORATED = re.compile(r"\(?[+−-]?[$€£¥]?\s?[−-]?\d[\d.,'’\s]*(?:%|[$€£¥]|-|(?<= )[°µa-zA-Z/²³]{1,5})?\)?")
 _DATE_START = re.compile(r"\d{1,4}[-/. ]\w{1,9}[-/. ]\d{1,4}|[A-Za-z]{3,9} \d{1,2},? \d{4}")
@@ -73,6 +74,8 @@ class Column:
     date_format: str | None = None
     # Text that a reader would wrongly take for numbers, such as a postcode.
     protect: bool = False
+    # Whole numbers that would lose digits as floats, which is how pandas reads them beside a missing value.
+    long: bool = False
     doubt: str | None = None
 
     def value(self, cell: str) -> Any:
@@ -122,11 +125,18 @@ def infer_column(values: set[str], style: NumberStyle) -> Column:
     column = _typed_column(usable, style) if usable else None
     if column and column.type != "string":
         column.missing = values - usable
+        if column.type == "integer" and column.missing and any(len(text) > 15 for text in usable):
+            column.long = True
+        if column.type in ("integer", "float") and any(_NINES.fullmatch(text) for text in usable if text[:2] == "-9"):
+            column.doubt = "hold a negative run of nines, which often marks a missing value. It was kept as a number"
         return column
     column = column or Column("string")
     column.missing = values - present
-    if all(len(text) == 2 and text.isupper() for text in present):
-        column.missing.discard("NA")  # Namibia, or North America
+    # These can be values: Namibia or North America among other codes, and the level below "Low".
+    is_codes = all(text.isupper() and 2 <= len(text) <= 5 for text in present)
+    if kept := column.missing & ({"NA", "None"} if is_codes else {"None"}):
+        column.missing -= kept
+        column.doubt = column.doubt or "hold a word that can also mean a missing value. It was kept as text"
     return column
 
 

@@ -14,6 +14,8 @@ from .values import MISSING, PANDAS_MISSING, looks_like_numbers_or_dates, python
 
 _MAX_SHEETS = 20
 _MAX_CELLS = 300_000
+# This many empty rows end a table. People format whole columns, which gives a sheet a million rows.
+_EMPTY_RUN = 1000
 _UNPACKED_BUDGET = 48 * 2**20
 _STRINGS_BYTES = 8 * 2**20
 
@@ -54,10 +56,10 @@ def _read_sheets(stream: io.BufferedReader) -> list[Profile]:
         for sheet in sheets[:_MAX_SHEETS]:
             declared = sheet.max_row
             sheet.reset_dimensions()  # some programs write wrong ones
-            rows, ended = _read_rows(sheet)
+            rows, ended, empty_below = _read_rows(sheet)
             share = shares.get(sheet._worksheet_path, 1.0)
-            if any(cell is not None for row in rows for cell in row):
-                profile = _profile_sheet(sheet.title, rows, whole=ended and share == 1)
+            if any(str(cell).strip() for row in rows for cell in row if cell is not None):
+                profile = _profile_sheet(sheet.title, rows, whole=ended and (share == 1 or empty_below >= _EMPTY_RUN))
                 if not profile.exact:
                     total = declared if declared and declared > len(rows) else round(len(rows) / share)
                     profile.notes.append(f"The row count is an estimate; types come from the first {len(rows)} rows.")
@@ -88,28 +90,37 @@ def _shorten(stream: io.BufferedReader) -> tuple[io.BytesIO, dict[str, float]]:
     return copy, shares
 
 
-def _read_rows(sheet: Any) -> tuple[list[tuple[Any, ...]], bool]:
-    """The first rows, and whether they are all that the sheet has."""
-    rows, width = [], 1
+def _read_rows(sheet: Any) -> tuple[list[tuple[Any, ...]], bool, int]:
+    """The first rows up to their last values, whether they are all, and how many empty ones follow."""
+    rows, width, empty, visited = [], 1, 0, 0
     try:
-        for row in sheet.iter_rows(values_only=True):
-            rows.append(row)
-            if (width := max(width, len(row))) * len(rows) > _MAX_CELLS:
-                return rows, False
+        for row in islice(sheet.iter_rows(values_only=True), 2**20):
+            if (visited := visited + len(row)) > 100 * _MAX_CELLS:
+                return rows, empty >= _EMPTY_RUN, empty
+            if not (values := len(row) - row.count(None)):
+                empty += 1
+                continue
+            end = next(islice((at for at, cell in enumerate(row, 1) if cell is not None), values - 1, None))
+            if rows and (width := max(width, end)) * (len(rows) + empty) > _MAX_CELLS:
+                return rows, False, empty
+            rows += [*[()] * empty, row[:end]]
+            empty = 0
     except IndexError:  # a string from beyond the part that was read
-        return rows, False
-    return rows, True
+        return rows, False, empty
+    return rows, True, empty
 
 
 def _profile_sheet(title: str, rows: list[tuple[Any, ...]], *, whole: bool) -> Profile:
     width = max(map(len, rows))
     grid = [["" if cell is None else str(cell) for cell in row] + [""] * (width - len(row)) for row in rows]
     layout = find_layout(grid, whole=whole)
-    columns, missing, as_text, mixed = [], {}, [], []
+    columns, missing, as_text, mixed, unsure = [], {}, [], [], []
     for name, at in zip(layout.names, layout.positions, strict=True):
         cells = [rows[number][at] if at < len(rows[number]) else None for number in layout.rows]
         words = {cell for cell in cells if isinstance(cell, str)}
         blanks = words if words <= MISSING else words & PANDAS_MISSING
+        if blanks & {"NA", "None"} and not words <= MISSING:
+            unsure.append(name)
         if blanks - PANDAS_MISSING:
             missing[name] = sorted(blanks - PANDAS_MISSING)
         cells = [None if cell in blanks else cell for cell in cells]
@@ -139,6 +150,11 @@ def _profile_sheet(title: str, rows: list[tuple[Any, ...]], *, whole: bool) -> P
     if as_text:
         options["dtype"] = dict.fromkeys(as_text, "str")
         notes.append(f"The column(s) {named(as_text)} hold numbers or dates that are stored as text.")
+    if unsure:
+        notes.append(
+            f"The column(s) {named(unsure)} hold a word that was read as a missing value. "
+            "If it is a real one, add keep_default_na=False."
+        )
     if mixed:
         notes.append(f"The column(s) {named(mixed)} hold cells of several types, such as numbers and text.")
     return Profile(
