@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -27,7 +28,7 @@ from agora_workbench.errors import ConfigError
 from tests.catalog.support import write
 from tests.support.servers import Agent, config_fields, connect, make_server, serve, server_process
 from tests.support.services import eventually, unavailable
-from tests.support.storage import environment, s3  # noqa: F401
+from tests.support.storage import azurite_tls, environment, s3  # noqa: F401
 
 pytestmark = [pytest.mark.anyio, pytest.mark.integration]
 
@@ -148,6 +149,20 @@ async def test_skipped_files_are_out_of_reach(agent, home):
     assert not (await agent.run(f"open({str(home / 'weather/sub/rain fall.csv')!r}, 'w')"))["success"]
 
 
+async def test_secrets_that_arrive_later_are_hidden_from_new_sessions(agent, home, caplog):
+    if (await health(agent.url))["isolation"] == "process":
+        unavailable("this machine cannot keep a kernel from files")
+    caplog.set_level("INFO")
+    write(home, {"staged/.netrc": "secret", "staged/sub/catalog.yaml": "secret", "staged/a.txt": "data", "e": "secret"})
+    (home / "e").replace(home / "weather/.env")  # as an editor saves
+    (home / "staged").rename(home / "weather/late")
+    await eventually(lambda: re.search("Hidden from kernels .*: [23] more", caplog.text))
+    session = (await agent.call("{n}_new_session"))["session_id"]
+    for name in (".env", "late/.netrc", "late/sub/catalog.yaml", "late/a.txt"):
+        reply = await agent.run(f"print(open({str(home / 'weather' / name)!r}).read())", execution_session_id=session)
+        assert reply["stdout"].strip() == ("data" if name == "late/a.txt" else "")
+
+
 async def test_tools_and_libraries_join_tool_search(agent):
     for query, name in (("labelled arrays", "xarray"), ("mesh", "regrid")):
         assert (await agent.call("search_{n}_tools", query=query))["tools"][0]["name"] == name
@@ -157,10 +172,14 @@ async def test_without_a_catalog_there_are_no_catalog_tools(tmp_path):
     assert not TOOLS & {tool.name for tool in await make_server(tmp_path).mcp.list_tools()}
 
 
-async def test_a_bad_catalog_stops_the_start_but_not_a_build(tmp_path):
-    server = make_server(write(tmp_path, {"catalog.yaml": "source: []"}))
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [("source: []", "line 1: unknown key 'source'"), ("sources:\n- path: ${UNSET_DIR}", "UNSET_DIR")],
+)
+async def test_a_bad_catalog_stops_the_start_but_not_a_build(tmp_path, text, problem):
+    server = make_server(write(tmp_path, {"catalog.yaml": text}))
     await server.warm()
-    with pytest.raises(ConfigError, match="line 1: unknown key 'source'"):
+    with pytest.raises(ConfigError, match=problem):
         async with server.serving():
             pass
 
@@ -241,6 +260,53 @@ async def test_a_hand_wired_catalog_takes_precedence_and_its_hits_open(tmp_path)
     context.db.close()
 
 
+async def test_a_catalog_that_is_registered_late_works_in_a_running_session(tmp_path, caplog):
+    context, server = await hand_wired(write_catalog(tmp_path / "elsewhere")), make_server(tmp_path)
+    async with server.serving() as url, connect(url) as agent:
+        assert "NameError" in (await agent.run("search_data"))["error"]
+        register_catalog_tools(server.mcp, context)
+        hits, notice = (await agent.client.call_tool("search_data", {"query": "regen"})).content
+        assert "by its load_path" in notice.text and "after the server started" in caplog.text
+        load = (await agent.call("get_artifact", artifact_id=json.loads(hits.text)[0]["id"]))["load_code"]
+        assert await agent.output(f"{load}\nprint(df.Regen.sum(), list_domains())") == "3.75 ['earthscience']"
+    context.db.close()
+
+
+async def test_rows_that_a_program_indexed_do_not_open_the_server_s_own_files(tmp_path):
+    write(tmp_path, {"a.txt": "data", "prod.yaml": "secret", "state/test/outputs/s1/private.txt": "secret"})
+    config = CatalogConfig.model_validate({"sources": [{"path": tmp_path}]})
+    with CatalogDB() as db:
+        assert await CatalogIndexer(config, db).index() == 3
+        server = make_server(tmp_path)
+        server.core.feature(CatalogFeature).keep_private(tmp_path / "prod.yaml")
+        register_catalog_tools(server.mcp, CatalogToolsContext(db, None, config))
+        async with server.serving() as url, connect(url) as agent:
+            assert [hit["name"] for hit in await agent.call("search_data", query="")] == ["a.txt"]
+            for record in db.search(""):
+                for reference in (f"<local>{record.storage_uri}</local>", f"<blob>{record.id}</blob>"):
+                    reply = await agent.run(f"print(open({reference!r}).read())")
+                    assert reply["stdout"].strip() == ("data" if record.name == "a.txt" else "")
+
+
+@pytest.mark.parametrize("audience", ["https://storage.azure.com", "https://other.example"])
+async def test_the_server_s_token_lists_a_container_or_searches_say_that_it_could_not(tmp_path, azurite_tls, audience):  # noqa: F811
+    container, token = azurite_tls.new_container(), NoOpCredentialProvider(azurite_tls.token(audience))
+    azurite_tls.put(container, "obs/a.csv", b"gust,site\n1.5,a\n")
+    write(tmp_path, {"catalog.yaml": f"sources: [{{path: 'az://acct/{container}/obs/'}}]"})
+    auth = replace(create_noop_auth_config(), credential_provider_factory=lambda _: token)
+    no_key = f"AccountName=acct;BlobEndpoint={azurite_tls.url}"
+    with environment({"AZURE_STORAGE_CONNECTION_STRING": no_key, "REQUESTS_CA_BUNDLE": azurite_tls.certificate}):
+        server = make_server(tmp_path, options={"auth_config": auth})
+        feature = server.core.feature(CatalogFeature)
+        async with feature.running(server.core.plan()):
+            await eventually(lambda: not feature.resolver.is_indexing)
+            answer = await feature.resolver.search("gust")
+    if "other" in audience:
+        assert answer.rows == [] and "1 source(s) could not be listed" in answer.notices[0]
+    else:
+        assert [hit["name"] for hit in answer.rows] == ["a.csv"] and not answer.notices
+
+
 async def test_the_tools_can_join_any_mcp_server(tmp_path):
     mcp, context = FastMCP("plain"), await hand_wired(write_catalog(tmp_path))
     register_catalog_tools(mcp, context)
@@ -262,6 +328,12 @@ def test_the_commands(tmp_path):
     assert "2 files: 2 added" in done.stdout and "Listing" in done.stderr
     assert str(tmp_path / "state/test/catalog.db") in done.stdout
     assert "hourly_wind.parquet  [earthscience]" in command(tmp_path, "search", "what's the wind?").stdout
+
+    other = write(tmp_path / "other", {"snow.txt": ""})
+    (tmp_path / "catalog.yaml").unlink()
+    assert "snow.txt" in command(tmp_path, "search", "snow", "--data", other).stdout
+    with CatalogDB(tmp_path / "state/test/catalog.db") as db:
+        assert [record.name for record in db.search("")] == ["hourly_wind.parquet", "rain fall.csv"]
 
 
 @pytest.mark.slow

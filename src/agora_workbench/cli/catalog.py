@@ -11,7 +11,9 @@ from pathlib import Path
 import anyio
 
 from ..code_execution.data_access.catalog.config import CATALOG_FILE, CatalogConfig, SourceConfig, find_catalog_config
+from ..code_execution.data_access.catalog.db import CatalogDB
 from ..code_execution.data_access.catalog.indexer import CatalogIndexer
+from ..code_execution.data_access.catalog.listing import is_within, local_root, remote_location
 from ..code_execution.data_access.catalog.server_setup import server_database, server_indexer
 from ..code_execution.data_access.catalog.service import Catalog
 from ..errors import ConfigError, WorkbenchError
@@ -48,7 +50,9 @@ async def _run(args: argparse.Namespace) -> None:
     must_index = args.action == "index" or is_new or bool(args.data)
     if must_index and not config.sources and (is_new or config.file is None):
         raise ConfigError(_NO_CATALOG)
-    async with server_indexer(config, state_dir, private) as indexer:
+    # A search of some other folder must not replace the rows that a server is using.
+    apart = args.action == "search" and bool(args.data) and not is_new and _holds_other_files(state_dir, config)
+    async with server_indexer(config, state_dir, private, scratch=apart) as indexer:
         if must_index:
             await _index(indexer)
         if args.action == "search":
@@ -76,6 +80,16 @@ def _read_catalog(args: argparse.Namespace) -> tuple[CatalogConfig, Path, list[P
     config.sources += [SourceConfig.from_option(path) for path in args.data or []]
     private = [given] if given and given.is_file() else []
     return config, state_folder(settings.name, settings.state_dir), private
+
+
+def _holds_other_files(state_dir: Path, config: CatalogConfig) -> bool:
+    roots = [
+        local_root(source) if source.source_type == "local" else remote_location(source).uri
+        for source in config.sources
+    ]
+    with CatalogDB(server_database(state_dir)) as db, db.reading() as connection:
+        uris = connection.execute("SELECT storage_uri FROM artifacts").fetchall()
+    return not all(any(is_within(uri, root) for root in roots) for (uri,) in uris)
 
 
 async def _index(indexer: CatalogIndexer) -> None:

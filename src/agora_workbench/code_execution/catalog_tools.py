@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakMethod
 
 from fastmcp import FastMCP
 from fastmcp.exceptions import ToolError
@@ -44,6 +44,7 @@ Time, rows and bytes are limited."""
 
 _hand_wired: WeakKeyDictionary[FastMCP, Catalog] = WeakKeyDictionary()
 _registered: WeakKeyDictionary[FastMCP, list[str]] = WeakKeyDictionary()
+_listeners: WeakKeyDictionary[FastMCP, WeakMethod[Callable[[Catalog], None]]] = WeakKeyDictionary()
 
 
 @dataclass
@@ -60,12 +61,14 @@ def register_catalog_tools(
 ) -> None:
     """Offer a program's own catalog, in place of any `catalog.yaml`. The program indexes it and closes it.
 
-    On a code server, call this before the server starts: its kernels can then open the catalog's files.
+    On a code server, call this before the server starts: its kernels can then open files by their plain paths too.
     """
     from .data_access.catalog.service import Catalog
 
     ctx.db.open()
     catalog = _hand_wired[mcp] = Catalog(ctx.config, ctx.db, ctx.embedding_provider)
+    if (reference := _listeners.get(mcp)) and (listener := reference()):
+        listener(catalog)
 
     def searched(fields: dict[str, Any]) -> None:
         if activity_publisher:
@@ -79,6 +82,11 @@ def register_catalog_tools(
 
 def hand_wired_catalog(mcp: FastMCP) -> Catalog | None:
     return _hand_wired.get(mcp)
+
+
+def on_hand_wiring(mcp: FastMCP, method: Callable[[Catalog], None]) -> None:
+    """Have a bound method told of each catalog that a program registers from now on."""
+    _listeners[mcp] = WeakMethod(method)
 
 
 def search_event(query: str, hits: list[dict[str, Any]] | None) -> dict[str, Any]:

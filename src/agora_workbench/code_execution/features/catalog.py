@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -14,7 +13,7 @@ from pydantic import ValidationError, validate_call
 
 from ...discovery.tool_search import ToolInfo
 from ...errors import ConfigError, WorkbenchError
-from ..catalog_tools import add_tools, hand_wired_catalog, search_event
+from ..catalog_tools import add_tools, hand_wired_catalog, on_hand_wiring, search_event
 from ..data_access.catalog.config import CatalogConfig, SourceConfig, find_catalog_config
 from .discovery import DiscoveryFeature
 from .feature import Feature
@@ -22,8 +21,9 @@ from .feature import Feature
 if TYPE_CHECKING:
     from ..core import Core
     from ..data_access.catalog.background import BackgroundIndex
+    from ..data_access.catalog.private_files import PrivateWatch
     from ..data_access.catalog.service import Catalog
-    from ..hosts.interface import KernelPlan
+    from ..hosts.interface import Cell, KernelPlan
     from ..sessions.session import Session
 
 logger = logging.getLogger(__name__)
@@ -40,8 +40,9 @@ class CatalogFeature(Feature):
         self._own: Catalog | None = None
         self._indexing: BackgroundIndex | None = None
         self._offered: set[ToolInfo] = set()
-        program = getattr(sys.modules.get("__main__"), "__file__", None)
-        self._private = [Path(program)] if program else []
+        self._private: list[Path] = []
+        self._watch: PrivateWatch | None = None
+        self._is_in_kernels = False
         try:
             config = find_catalog_config(core.config.catalog, core.home)
         except ConfigError as error:
@@ -80,12 +81,24 @@ class CatalogFeature(Feature):
     def plan(self, plan: KernelPlan) -> None:
         if hand_wired := hand_wired_catalog(self.core.mcp):
             self._offer_to_tool_search(hand_wired.config)
-        if hand_wired or self._is_on:
-            plan.extensions["catalog"] = {}
-            self._answer_kernels()
+        # A program can still register a catalog later.
+        plan.extensions["catalog"] = {"offered": bool(hand_wired or self._is_on)}
+        self._answer_kernels()
 
     @asynccontextmanager
     async def running(self, plan: KernelPlan) -> AsyncIterator[None]:
+        self._is_in_kernels = plan.extensions["catalog"]["offered"]
+        on_hand_wiring(self.core.mcp, self._registered_late)
+        try:
+            async with self._catalog_running(plan):
+                yield
+        finally:
+            if self._watch:
+                await self._watch.stop()
+                self._watch = None
+
+    @asynccontextmanager
+    async def _catalog_running(self, plan: KernelPlan) -> AsyncIterator[None]:
         if hand_wired := hand_wired_catalog(self.core.mcp):
             await self._share_files(hand_wired, plan)
         elif self._problem:
@@ -109,8 +122,14 @@ class CatalogFeature(Feature):
                 self._own = None
 
     async def kernels_ready(self, host: dict[str, Any]) -> None:
+        if self._watch:
+            self._watch.start()
         if self._indexing:
             await self._indexing.wait_if_small()
+
+    async def prepare_cell(self, session: Session, cell: Cell) -> None:
+        if not self._is_in_kernels and self.resolver:
+            cell.extras["catalog"] = {"offered": True}
 
     def guidance(self) -> str:
         if not self._is_on and self.resolver is None:
@@ -153,12 +172,29 @@ class CatalogFeature(Feature):
             self._offered.update(entries)
             self.core.feature(DiscoveryFeature).add_searchable(entries)
 
+    def _registered_late(self, catalog: Catalog) -> None:
+        logger.warning(
+            "register_catalog_tools was called after the server started, so sessions open its files by load_path only. "
+            "Call it earlier, and their plain paths work too."
+        )
+        self._serve(catalog, shares_paths=False)
+
+    def _serve(self, catalog: Catalog, *, shares_paths: bool) -> None:
+        from ..data_access.catalog.server_setup import server_secrets
+
+        catalog.shares_paths = shares_paths
+        catalog.secrets = server_secrets(catalog, self.core.state_dir, self._private)
+
     async def _share_files(self, catalog: Catalog, plan: KernelPlan) -> None:
+        from ..data_access.catalog.private_files import PrivateWatch
         from ..data_access.catalog.server_setup import sandbox_paths
+        from ..hosts.local import LocalKernelHost
         from ..hosts.sandbox.view import MAX_HIDDEN
 
-        catalog.shares_paths = self.core.config.kernel_host == "local"
-        readable, hidden = await anyio.to_thread.run_sync(sandbox_paths, catalog, self.core.state_dir, self._private)
+        self._serve(catalog, shares_paths=self.core.config.kernel_host == "local")
+        readable, private_files = await anyio.to_thread.run_sync(sandbox_paths, catalog)
+        found = await anyio.to_thread.run_sync(private_files.find)
+        hidden = sorted(map(Path, found))
         if len(hidden) + len(plan.hidden) > MAX_HIDDEN - 10:  # the host hides a few of its own
             logger.warning(
                 "The catalog's folders hold %d dot files, too many to hide. Its files open by load_path only.",
@@ -169,6 +205,8 @@ class CatalogFeature(Feature):
         granted = {*plan.readable, *self.core.config.sandbox.readable_paths}
         plan.readable += readable
         plan.hidden += [path for path in hidden if path not in granted]
+        if readable and isinstance(host := self.core.host, LocalKernelHost):
+            self._watch = PrivateWatch(private_files, found, host.hide, limit=MAX_HIDDEN)
 
     def _answer_kernels(self) -> None:
         async def search_data(

@@ -119,6 +119,11 @@ class LocalKernelHost:
                 await asyncio.to_thread(self._files.remove, Place(folder.name, folder.name), whole_sandbox=True)
         self._snapshots.remove_all_but(self._plan.id_prefix, snapshot_ids)
 
+    async def hide(self, paths: list[Path]) -> None:
+        """Hide these too from every kernel that starts from now on, in place of those of the last call."""
+        await asyncio.to_thread(self._isolation.hide, paths)
+        self._spares.renew()
+
     async def new_place(self) -> Place:
         return self._spares.reserve()
 

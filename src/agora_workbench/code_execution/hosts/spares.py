@@ -54,6 +54,11 @@ class Spares:
         kernel_id = await asyncio.shield(start)
         return kernel_id if kernel_id and kernel_id in self._kernels else None
 
+    def renew(self) -> None:
+        """Start each spare again, since what a kernel can see is settled when it starts."""
+        for place, start in self._starts.items():
+            self._starts[place] = self._tasks.start(self._restart(place, start))
+
     async def close(self) -> None:
         self._closed = True
         await self._tasks.cancel()
@@ -71,6 +76,11 @@ class Spares:
         session_id = new_id(self._id_prefix, "s")
         self._waiting.append(Place(session_id, session_id))
         return self._waiting[-1]
+
+    async def _restart(self, place: Place, start: asyncio.Future[str | None]) -> str | None:
+        if kernel_id := await start:
+            await self._kernels.stop(kernel_id)
+        return await self._start(place)
 
     async def _start(self, place: Place) -> str | None:
         try:

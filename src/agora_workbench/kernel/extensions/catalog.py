@@ -14,8 +14,15 @@ _runtime: Runtime
 def install(runtime: Runtime, settings: dict[str, Any]) -> None:
     global _runtime
     _runtime = runtime
-    for function in (search_data, get_artifact, list_domains, query_catalog):
-        runtime.provide(function.__name__, function)
+    _offer({"catalog": settings})
+    runtime.before_cell.append(_offer)
+
+
+def _offer(extras: dict[str, Any]) -> None:
+    """The functions exist only where there is a catalog, which a program can register after kernels have started."""
+    if extras.get("catalog", {}).get("offered") and "search_data" not in _runtime.provided:
+        for function in (search_data, get_artifact, list_domains, query_catalog):
+            _runtime.provide(function.__name__, function)
 
 
 def search_data(

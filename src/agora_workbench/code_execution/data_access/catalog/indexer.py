@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import threading
 import time
 from collections.abc import Iterable
@@ -67,6 +68,8 @@ class CatalogIndexer:
             await anyio.to_thread.run_sync(self.db.open)
             listings = await self._listings()
             await anyio.to_thread.run_sync(Scan(self.db, progress, stop).run, listings, abandon_on_cancel=True)
+            listed = sum(listing.root not in progress.unlisted for listing in listings)
+            progress.unlisted_sources = len(self.config.sources) - listed
             for uri, reason in progress.unlisted.items():
                 logger.warning("Cannot list %s, so its rows stay as they are: %s", uri, reason)
             await anyio.to_thread.run_sync(self._count_mentions)
@@ -188,5 +191,6 @@ def _profile_one(name: str, uri: str, size: int, listing: Listing) -> tuple[Any,
 
 def private_paths(config: CatalogConfig, db: CatalogDB, others: Iterable[Path]) -> set[str]:
     """The real paths of what must be neither cataloged nor readable, should it lie in a source."""
-    paths = [*others, *filter(None, [config.file]), *(db.path + suffix for suffix in ("", "-wal", "-shm"))]
+    program = getattr(sys.modules.get("__main__"), "__file__", None)
+    paths = [*others, *filter(None, [config.file, program]), *(db.path + suffix for suffix in ("", "-wal", "-shm"))]
     return set(map(os.path.realpath, paths))

@@ -58,23 +58,6 @@ def is_private(name: str, path: str, private: Collection[str]) -> bool:
     return name[0] == "." or name in _CONFIG_NAMES or path in private
 
 
-def find_private(root: str, private: Collection[str]) -> Iterator[str]:
-    """What lies in a source folder and must stay out of a sandbox's reach. Links lead nowhere new, and are left out."""
-    waiting = [root]
-    while waiting:
-        try:
-            with os.scandir(waiting.pop()) as entries:
-                for entry in entries:
-                    if entry.is_symlink():
-                        continue
-                    if is_private(entry.name, entry.path, private):
-                        yield entry.path
-                    elif entry.is_dir():
-                        waiting.append(entry.path)
-        except OSError:
-            continue
-
-
 class LocalListing:
     """`roots` are all the local sources, which links may not leave. `private` holds real paths to leave out."""
 

@@ -36,6 +36,7 @@ class Progress:
     total: int = 0
     # Each source or folder that could not be listed, with the reason.
     unlisted: dict[str, str] = field(default_factory=dict)
+    unlisted_sources: int = 0
     embedding_problem: str | None = None
 
     def restart(self) -> None:

@@ -13,7 +13,8 @@ from ..credentials import server_credential
 from .config import CatalogConfig
 from .db import CatalogDB
 from .indexer import CatalogIndexer, private_paths
-from .listing import find_private, is_private, is_within, local_root
+from .listing import is_private, is_within, local_root
+from .private_files import PrivateFiles
 from .service import Catalog
 
 # Each is a rule or a mount in every sandbox. Files beyond these open by their `load_path`.
@@ -26,10 +27,19 @@ def server_database(state_dir: Path) -> Path:
 
 @asynccontextmanager
 async def server_indexer(
-    config: CatalogConfig, state_dir: Path, private: Iterable[Path], auth_config: AuthConfig | None = None
+    config: CatalogConfig,
+    state_dir: Path,
+    private: Iterable[Path],
+    auth_config: AuthConfig | None = None,
+    *,
+    scratch: bool = False,
 ) -> AsyncIterator[CatalogIndexer]:
-    """The server and the command line both index through this, so they agree on the database and its files."""
-    db, credential = CatalogDB(server_database(state_dir)), auth_config and server_credential(auth_config)
+    """The server and the command line both index through this, so they agree on the database and its files.
+
+    With `scratch`, a temporary database stands in for the server's.
+    """
+    db = CatalogDB(":memory:" if scratch else server_database(state_dir))
+    credential = auth_config and server_credential(auth_config)
     try:
         indexer = CatalogIndexer(config, db, credential, private=[*private, *_session_data(state_dir)])
         await anyio.to_thread.run_sync(db.open)
@@ -39,9 +49,14 @@ async def server_indexer(
             await anyio.to_thread.run_sync(db.close)
 
 
-def sandbox_paths(catalog: Catalog, state_dir: Path, private: Iterable[Path]) -> tuple[list[Path], list[Path]]:
+def server_secrets(catalog: Catalog, state_dir: Path, private: Iterable[Path]) -> set[str]:
+    """The real paths that no session may read, whoever indexed the catalog."""
+    return private_paths(catalog.config, catalog.db, [*private, *_session_data(state_dir)])
+
+
+def sandbox_paths(catalog: Catalog) -> tuple[list[Path], PrivateFiles]:
     """What sessions must read to open hits by their plain paths, and what beneath that they must not."""
-    secret = private_paths(catalog.config, catalog.db, [*private, *_session_data(state_dir)])
+    secret = catalog.secrets
     roots = {local_root(source) for source in catalog.config.sources if source.source_type == "local"}
     folders = {root for root in roots if os.path.isdir(root)}
     with catalog.db.reading() as connection:
@@ -49,8 +64,7 @@ def sandbox_paths(catalog: Catalog, state_dir: Path, private: Iterable[Path]) ->
         added = [uri for (uri,) in connection.execute(sql) if uri.startswith("/")]
     loose = [path for path in (*roots, *added) if not any(is_within(path, folder) for folder in folders)]
     files = [path for path in loose if os.path.isfile(path) and not is_private(os.path.basename(path), path, secret)]
-    hidden = {path for folder in folders for path in find_private(folder, secret)} - folders
-    return [Path(path) for path in (*sorted(folders), *files[:_MAX_LOOSE_FILES])], sorted(map(Path, hidden))
+    return [Path(path) for path in (*sorted(folders), *files[:_MAX_LOOSE_FILES])], PrivateFiles(folders, secret)
 
 
 def _session_data(state_dir: Path) -> list[Path]:

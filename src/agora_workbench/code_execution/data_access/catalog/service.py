@@ -16,6 +16,7 @@ from . import vectors
 from .config import CatalogConfig
 from .db import CatalogDB
 from .embedding import EmbeddingProvider, embed, model_of
+from .listing import is_within, local_root
 from .profiles import FILE
 from .profiles.model import clip
 from .records import ArtifactRecord
@@ -46,6 +47,8 @@ class Catalog:
         self.failure: str | None = None
         # Whether a kernel sees local files at the server's own paths.
         self.shares_paths = True
+        # Real paths that a server keeps from its sessions. A program or a command that indexes does not know them.
+        self.secrets: set[str] = set()
         self._query_vectors: OrderedDict[str, list[float]] = OrderedDict()
         self._resting_until = 0.0
         self._sql_threads = anyio.CapacityLimiter(_CONCURRENT_SQL)
@@ -76,7 +79,10 @@ class Catalog:
         if vector is not None and not self._vectors_fit(vector, notices):
             vector = None
         found = self.db.search(query, vector, domain, source_type, min(top, MAX_HITS), self.config.search.hybrid_alpha)
+        found = [record for record in found if not self._is_secret(record.storage_uri)]
         hits = _fitting([_hit(record) for record in found])
+        if not self.shares_paths and any(record.source_type == "local" for record in found):
+            notices.append("On this server, open a hit by its load_path: its storage_uri may not be readable in code.")
         if len(hits) < len(found) or len(found) == MAX_HITS < top:
             notices.append(f"Only the best {len(hits)} hits fit in a reply. Use query_catalog for long lists.")
         if not hits and domain and domain not in (domains := self.db.list_domains()):
@@ -172,7 +178,15 @@ class Catalog:
             canonical = location.uri if location else str(local_path(uri) or uri)
         except BadLocationError:
             return False
-        return any(map(self.db.has_uri, {uri, canonical}))
+        return any(map(self.db.has_uri, {uri, canonical})) and not self._is_secret(canonical)
+
+    def _is_secret(self, uri: str) -> bool:
+        """The nearer rule wins, since a source may lie in the folder that holds servers' state."""
+        if not (secrets := [path for path in self.secrets if is_within(uri, path)]):
+            return False
+        nearest = max(secrets, key=len)
+        roots = (local_root(source) for source in self.config.sources if source.source_type == "local")
+        return uri == nearest or not any(is_within(uri, root) and is_within(root, nearest) for root in roots)
 
     @property
     def is_indexing(self) -> bool:
@@ -184,10 +198,12 @@ class Catalog:
             return [f"Indexing stopped, so results may be incomplete. {self.failure}"]
         if self.is_indexing:
             return [f"The catalog is still indexing ({self.progress}), so results may be incomplete."]
+        if count := self.progress and self.progress.unlisted_sources:
+            return [f"{count} source(s) could not be listed, so results may be incomplete. The server's log says why."]
         return []
 
     def _record(self, artifact_id: str) -> ArtifactRecord:
-        if record := self.db.get_artifact(artifact_id.strip()):
+        if (record := self.db.get_artifact(artifact_id.strip())) and not self._is_secret(record.storage_uri):
             return record
         advice = ["Use an `id` from search_data.", *self.notices()]
         raise CatalogError(f"Artifact not found: {clip(artifact_id, 100)!r}. {' '.join(advice)}")
