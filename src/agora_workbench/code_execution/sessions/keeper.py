@@ -8,7 +8,7 @@ import secrets
 import time
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..hosts.interface import KernelDiedError, KernelError, KernelExit, Place
+from ..hosts.interface import KernelDiedError, KernelError, KernelExit, NodeDiedError, Place
 from . import notices
 from .deadline import within
 from .services import Services
@@ -92,7 +92,7 @@ class Keeper:
         cause = record.loss or "The server stopped before this session was saved."
         state, aftermath, anything_undone = await self.fall_back()
         if anything_undone:
-            self._session.tell(f"{cause} {aftermath}", state)
+            self._session.tell(aftermath if aftermath == notices.NODE_LOST else f"{cause} {aftermath}", state)
         if not self.kernel_id:
             await self._wake()
         elif self.checkpoint_due:
@@ -102,6 +102,10 @@ class Keeper:
 
     async def fall_back(self) -> tuple[State, str, bool]:
         """After losing the kernel, go back to the latest checkpoint. Also returns whether any cell was undone."""
+        cluster = self._services.cluster
+        lost_with_node = cluster and await cluster.take_loss(self._session.place)
+        if lost_with_node:
+            self.standby, self._record.snapshot, self._record.package_layers = None, None, []
         history, snapshot = self._session.history, self._record.snapshot
         entries = await asyncio.to_thread(history.read)
         self.kernel_id, self._record.loss, self.at_risk_s = None, None, 0.0
@@ -113,6 +117,8 @@ class Keeper:
         if undone:
             history.undo_after(checkpoint or 0)
             self.variables = {}
+        if lost_with_node:
+            return "lost", notices.NODE_LOST, True
         return "lost" if checkpoint is None else "rolled_back", notices.after_loss(checkpoint, undone), bool(undone)
 
     async def checkpoint(self) -> None:
@@ -124,7 +130,9 @@ class Keeper:
     async def _checkpoint(self, kernel_id: str) -> None:
         self.at_risk_s, started = 0.0, time.monotonic()
         try:
-            if copy := await self._host.fork_kernel(kernel_id, self._session.place):
+            # A standby would die with its node.
+            durable = self._services.cluster and self._services.cluster.has_shared_store
+            if not durable and (copy := await self._host.fork_kernel(kernel_id, self._session.place)):
                 await self.drop_standby(Standby(self._register(copy), self._session.history.last_number))
                 self._checkpoint_after_s = CHECKPOINT_AFTER_S
                 return
@@ -188,6 +196,8 @@ class Keeper:
         kernel_id = await self.start(place)
         try:
             report = await within(SNAPSHOT_TIMEOUT_S, self._host.load(kernel_id, snapshot.id), self._host, kernel_id)
+        except NodeDiedError:
+            raise
         except KernelError as error:
             await self._host.stop_kernel(kernel_id)
             raise _LoadError(str(error)) from error

@@ -5,6 +5,7 @@ from .history import Entry
 _MAX_NAMED = 20
 
 REPLACED = "Your earlier session was closed or has expired. This is a new, empty one."
+NODE_LOST = "The session's variables, files and installed packages were lost with its node. Make them again."
 
 
 def after_loss(checkpoint: int | None, undone: list[Entry]) -> str:
