@@ -13,7 +13,7 @@ import subprocess
 import sys
 from typing import Any, NoReturn
 
-from . import confinement, fork_safety, preparation, tracebacks
+from . import confinement, fork_safety, heap, preparation, tracebacks
 from .channel import Channel
 from .lifeline import die_with
 from .open_files import OpenFiles
@@ -77,7 +77,7 @@ class Template:
                 return {"unsafe": index}
         # A tool module may have opened a data file, which each session must read at its own position.
         self._open_files = OpenFiles(ours=self._wakeup)
-        gc.freeze()
+        heap.freeze()
         gc.enable()
         return reports
 
