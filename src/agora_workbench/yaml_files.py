@@ -209,7 +209,8 @@ class _Document:
             line = self._lines.get(place, 1)
             message = error["msg"].removeprefix("Value error, ").replace("Input should", "should").rstrip(".")
             if error["type"] == "missing":
-                place, message = (*place, error["loc"][-1]), "is required"
+                # A key with nothing after it is in the file, so `place` already ends with it.
+                place, message = (place if place == error["loc"] else (*place, error["loc"][-1])), "is required"
             elif error["type"] == "list_type":
                 message = "should be a list, as in [first, second]"
             elif error["type"] in ("model_type", "dict_type", "dataclass_type", "model_attributes_type"):

@@ -5,6 +5,7 @@ from collections import Counter
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
+from fastmcp.exceptions import ToolError
 
 from agora_workbench.auth import create_static_auth_config
 from agora_workbench.connector import DispatcherConfig, DispatcherServer, WorkerConfig
@@ -66,6 +67,18 @@ async def test_it_lists_execute_code_and_the_workers_other_tools(workers):
     ):
         assert await tool_names(through) == await tool_names(direct) - {"execute_py_code"} | {"execute_code"}
         assert (await health(url))["upstreams"] == {"a": "connected", "b": "connected"}
+
+
+async def test_workers_whose_ids_cannot_be_told_apart_are_named_in_health(workers):
+    async with dispatcher({"a": workers["a"], "copy": workers["a"]}) as url:
+        report = await health(url)
+    assert report["status"] == "degraded" and "the prefix of 'a'" in report["problems"]["copy"]
+
+
+async def test_a_dispatcher_that_has_reached_no_worker_says_so():
+    async with dispatcher({"a": f"http://127.0.0.1:{free_port()}"}) as url:
+        with pytest.raises(ToolError, match=r"a \(it is not accepting connections\). The call was not run"):
+            await run(url, "1")
 
 
 async def test_round_robin_places_new_sessions_by_weight_and_then_keeps_them(workers, home_of):

@@ -1,8 +1,11 @@
 """What a connector passes between a client and an ordinary MCP server."""
 
+import os
+import signal
 import sys
 
 import anyio
+import psutil
 import pytest
 from fastmcp import Client
 from fastmcp.client.messages import MessageHandler
@@ -49,7 +52,7 @@ async def older():
         yield url
 
 
-@pytest.fixture(scope="module", params=["stateless", "handshake", "stdio", "sse"])
+@pytest.fixture(scope="module", params=["stateless", "handshake", "stdio", pytest.param("sse", marks=pytest.mark.slow)])
 async def hub(request, ordinary, older):
     """A router in front of the same server on each transport."""
     async with serve_ordinary(path="/sse", transport="sse") as sse:
@@ -227,6 +230,8 @@ async def test_an_upstream_that_is_down_at_start_joins_and_clients_are_told(ordi
         assert report["upstreams"] == {"early": "connected", "late": "unavailable"}
         assert (report["status"], report["server"], report["type"]) == ("degraded", "hub", "RouterServer")
         assert "whoami" in await tool_names(agent)
+        with pytest.raises(ToolError, match=r"late \(it is not accepting connections\). The call was not run"):
+            await agent.call("late_whoami")
         async with serve_ordinary("late", port):
             await eventually(changed.is_set)
             assert (await health(url))["status"] == "healthy"
@@ -235,6 +240,7 @@ async def test_an_upstream_that_is_down_at_start_joins_and_clients_are_told(ordi
             assert (await agent.call("whoami"))["label"] == "ordinary"
 
 
+@pytest.mark.slow
 async def test_a_call_that_killed_its_server_is_not_sent_again(tmp_path):
     journal, port = tmp_path / "journal", free_port()
     upstreams = {
@@ -251,6 +257,49 @@ async def test_a_call_that_killed_its_server_is_not_sent_again(tmp_path):
         # A program is started again.
         assert (await agent.client.call_tool("local_echo", {"text": "x"})).data == "x"
         assert lines(journal) == ["ran", "ran"]
+
+
+@pytest.mark.slow
+async def test_a_program_that_hangs_is_replaced_although_callers_keep_trying(monkeypatch):
+    server = router({"local": {"command": sys.executable, "args": [ORDINARY_PROGRAM]}}, health_check_interval=0.2)
+    async with server.serving() as url, connect(url) as agent:
+        frozen, pids = (await agent.call("whoami"))["pid"], set()
+
+        async def keep_trying():
+            while not pids:
+                result = await agent.client.call_tool("whoami", raise_on_error=False)
+                if result.is_error:
+                    assert "The call was not run" in result.content[0].text
+                else:
+                    pids.add(result.data["pid"])
+
+        monkeypatch.setattr("agora_workbench.connector.upstream.CHECK_SECONDS", 1.0)
+        os.kill(frozen, signal.SIGSTOP)
+        await wait_for_state(url, "local", "unavailable")
+        with anyio.fail_after(120):
+            async with anyio.create_task_group() as tasks:
+                for _ in range(3):
+                    tasks.start_soon(keep_trying)
+                    await anyio.sleep(0.3)  # So that their attempts overlap.
+        assert frozen not in pids
+        await eventually(lambda: not psutil.pid_exists(frozen))
+
+
+@pytest.mark.parametrize(("status", "error_type"), [(408, "outcome_unknown"), (429, "upstream_refused")])
+async def test_a_proxy_that_gave_up_waiting_is_not_taken_for_a_refusal(status, error_type):
+    async def answer(request):
+        message = await request.json()
+        if message["method"] == "tools/call":
+            return Response("from the proxy", status)
+        result = {"supportedVersions": ["2026-07-28"], "tools": [{"name": "pay", "inputSchema": {}}]}
+        return JSONResponse({"jsonrpc": "2.0", "id": message["id"], "result": result})
+
+    async with (
+        serve_app(Starlette(routes=[Route("/mcp", answer, methods=["POST"])])) as upstream,
+        router({"bank": upstream}).serving() as url,
+        connect(url) as agent,
+    ):
+        assert (await failure_of(agent, "pay"))["error_type"] == error_type
 
 
 async def test_a_restart_between_checks_costs_an_older_server_no_call():
@@ -276,6 +325,7 @@ async def test_a_command_that_cannot_start_is_named_in_health(ordinary):
     assert "could not be started" in report["problems"]["gone"]
 
 
+@pytest.mark.slow
 async def test_a_published_server_can_be_an_upstream():
     async with router({"time": {"command": published_time_server()}}).serving() as url, connect(url) as agent:
         converted = await agent.call("convert_time", source_timezone="UTC", time="12:00", target_timezone="Asia/Tokyo")

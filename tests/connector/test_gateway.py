@@ -21,13 +21,6 @@ pytestmark = [pytest.mark.anyio, pytest.mark.integration]
 ALICE, BOB = TOKENS.values()
 
 
-@pytest.fixture(scope="module")
-async def lab(tmp_path_factory):
-    server = code_server(tmp_path_factory.mktemp("lab"), "lab", LAB_TOOLS, [], create_static_auth_config(TOKENS))
-    async with server.serving() as url:
-        yield url
-
-
 @asynccontextmanager
 async def gateway(upstream, folder, **policy):
     """Alice, on a gateway whose audit log is `folder/audit.jsonl`."""

@@ -10,29 +10,12 @@ from agora_workbench.connector import BridgeEdge, GatewayConfig, GatewayServer, 
 from tests.support.servers import connect
 from tests.support.services import eventually, free_port
 
-from .support import LAB_TOOLS, MAPS_TOOLS, TOKENS, code_server, health, http_client, router, tool_names
+from .support import TOKENS, health, http_client, router, tool_names
 
 pytestmark = [pytest.mark.anyio, pytest.mark.integration]
 
 BRIDGE = BridgeEdge(from_state="lab.weighed", to_state="maps.located", description="Send the table to maps")
 ALICE, BOB = TOKENS.values()
-
-
-@pytest.fixture(scope="module")
-async def lab(tmp_path_factory):
-    """Checks tokens."""
-    auth_config = create_static_auth_config(TOKENS)
-    server = code_server(tmp_path_factory.mktemp("lab"), "lab", LAB_TOOLS, ["weighing", "safety"], auth_config)
-    server.mcp.tool(lambda: "a custom tool", name="motto")
-    async with server.serving() as url:
-        yield url
-
-
-@pytest.fixture(scope="module")
-async def maps(tmp_path_factory):
-    """Has no authentication."""
-    async with code_server(tmp_path_factory.mktemp("maps"), "maps", MAPS_TOOLS, ["safety"]).serving() as url:
-        yield url
 
 
 @pytest.fixture(scope="module")
@@ -102,6 +85,12 @@ async def test_figures_progress_and_cancellation_pass_through(hub):
             await eventually(lambda: any("working" in (message or "") for message in updates))
             tasks.cancel_scope.cancel()
         assert await agent.output("stopped") == "True"
+
+    async with http_client() as http:
+        events = (await http.get(f"{hub}/ui/events/recent", headers={"Authorization": f"Bearer {ALICE}"})).json()
+    drawn, cancelled = (next(e for e in events if text in (e["code"] or "")) for text in ("plt.plot", "sleep(600)"))
+    assert [display["data"] for display in drawn["displays"]] == [result.content[1].data]
+    assert (cancelled["success"], cancelled["error_type"]) == (False, "cancelled")
 
 
 async def test_links_lead_through_every_connector(hub, tmp_path):
@@ -199,6 +188,14 @@ async def test_domain_tools_can_be_hidden_and_renamed(lab):
         assert hit["name"] == "measure" and hit["signature"].startswith("weigh(")
         assert [hit["name"] for hit in (await agent.call("search_lab_tools", query="balance"))["tools"]] == ["measure"]
         assert await agent.output("wipe('a')") == "'wiped a'"
+
+
+async def test_a_connections_made_up_name_is_not_its_sessions_title(maps):
+    async with router({"maps": maps}).serving() as url, connect(url, name="maps", mode="legacy") as agent:
+        session_id = (await agent.run("1", description="Count the bridges"))["session_id"]
+    async with http_client() as http:
+        sessions = (await http.get(f"{maps}/ui/api/overview")).json()["sessions"]
+    assert [session["title"] for session in sessions if session["session_id"] == session_id] == ["Count the bridges"]
 
 
 async def test_two_servers_of_one_name_are_told_apart(maps):

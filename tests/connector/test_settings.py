@@ -71,11 +71,22 @@ def test_the_keys_of_a_file_tell_its_kind(tmp_path, monkeypatch):
         (f"name: hub\nupstreams: [{{name: a, url: '{URL}'}}, {{name: a, url: '{URL}'}}]", "two upstreams are named"),
         ("name: hub\nmode: proxy", "line 2.*'router', 'gateway' or 'dispatcher'"),
         ("name: hub", "upstreams is required"),
+        (f"name:\nupstreams: [{{name: a, url: '{URL}'}}]", "line 1: name is required"),
+        (f"name: pool\nworker: [{{name: a, url: '{URL}'}}]", "line 2.*Did you mean 'workers'"),
+        (f"name: g\nupstream: {{name: a, url: '{URL}'}}\npolicy:\n  allowed_tools:\n  # - echo", "has no items"),
+        ("name: hub\nupstreams:\n- name: a\n  url: http://127.0.0.1 /mcp", "line 4.*http or https URL"),
+        ('name: hub\nupstreams:\n- name: a\n  url: "http://127.0.0.1/\\tmcp"', "line 4.*http or https URL"),
     ],
 )
 def test_a_mistake_in_a_file_is_named(tmp_path, text, message):
     with pytest.raises(ConfigError, match=message):
         load(tmp_path, text)
+
+
+def test_a_token_loses_the_line_break_of_the_file_that_held_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("KEY", "own-key\n")
+    router = load(tmp_path, f"name: hub\nupstreams:\n- name: a\n  url: {URL}\n  token: ${{KEY}}")
+    assert router.config.upstreams[0].token == "own-key"
 
 
 def test_the_models_keep_their_earlier_rules():
@@ -154,6 +165,7 @@ def test_authentication_is_chosen_by_priority():
             validator(env)
 
 
+@pytest.mark.slow
 def test_the_script_refuses_to_start_without_a_choice_of_auth():
     env = {**CLEAN_ENV, "UPSTREAM_A_URL": URL}
     done = subprocess.run([SCRIPTS / "mcp-connector-server"], env=env, capture_output=True, text=True)
@@ -161,6 +173,7 @@ def test_the_script_refuses_to_start_without_a_choice_of_auth():
     assert "CONNECTOR_ALLOW_NOOP_AUTH" in done.stderr and "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 async def test_the_module_serves_a_gateway_from_the_environment():
     port = free_port()
     async with serve_ordinary() as upstream:

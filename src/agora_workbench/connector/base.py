@@ -22,7 +22,7 @@ from ..discovery.tool_search import ToolInfo
 from ..errors import ConfigError, WorkbenchError
 from ..paths import state_folder
 from .documents import ForwardedDocuments
-from .events import call_event
+from .events import CANCELLED, call_event
 from .forwarded_tools import ForwardedTools, as_tool_result
 from .links import DOWNLOAD_ROUTE, UPLOAD_ROUTE, LinkRelay
 from .models import UpstreamConfig
@@ -79,7 +79,7 @@ class ConnectorServer(BaseMCPServer):
         self._own_names: set[str] = set()
         self._finder = ToolFinder()
         self._forwarded = ForwardedTools(self._forward)
-        self._keeper = ToolListKeeper(self.mcp, self._prepare_for)
+        self._keeper = ToolListKeeper(self.mcp, self._prepare_for, self._unlisted)
         self.mcp.add_transform(self._forwarded)
         # It would rewrite upstreams' schemas.
         self.mcp.middleware[:] = [m for m in self.mcp.middleware if not isinstance(m, DereferenceRefsMiddleware)]
@@ -142,6 +142,7 @@ class ConnectorServer(BaseMCPServer):
             "type": type(self).__name__,
             "upstreams": {upstream.name: "unavailable" if upstream.trouble else "connected" for upstream in upstreams},
             **({"problems": problems} if problems else {}),
+            "authenticated": is_real_auth(self.auth_config) or any(upstream.checks_tokens for upstream in upstreams),
             "instances": sorted({prefix for upstream in upstreams for prefix in upstream.instances}),
         }
 
@@ -208,28 +209,38 @@ class ConnectorServer(BaseMCPServer):
             raise explain(route.upstream.name, error) from None
 
     def _watch(self, config: UpstreamConfig, tls_name: str | None = None) -> Upstream:
-        upstream = self._watched[config.name] = Upstream(
-            config, authenticated=is_real_auth(self.auth_config), on_change=self._rebuild, tls_name=tls_name
-        )
+        upstream = self._watched[config.name] = Upstream(config, on_change=self._rebuild, tls_name=tls_name)
         self._tasks.start_soon(upstream.watch, self._interval)
         return upstream
 
     def _origin(self) -> Origin:
-        return current_origin(self.public_url, self._stdio_id)
+        return current_origin(self.public_url, self._stdio_id, authenticated=is_real_auth(self.auth_config))
 
     def _emit(self, event_type: str, **fields: Any) -> None:
         self.activity_publisher.publish_nowait({"type": event_type, "owner": current_caller().identity, **fields})
 
     async def _forward(self, route: Route, arguments: Json) -> Json:
-        started = time.perf_counter()
+        started, result = time.perf_counter(), CANCELLED
         try:
             result = await self._send(route, arguments, self._origin())
         except WorkbenchError as error:
             # A code server's own tools fail with a payload. A client would hold that to any other tool's schema.
             invalid = isinstance(error, CallRefusedError) and error.error_type == "upstream_error"
             result = failure(error, is_error=invalid or route.role is None or route.tool.output_schema is not None)
-        self._emit("tool_called", **call_event(route, arguments, result, time.perf_counter() - started))
+        finally:
+            # Without authentication anyone can read our page, and must not find there what the upstream protects.
+            private = route.upstream.checks_tokens and not is_real_auth(self.auth_config)
+            seconds = time.perf_counter() - started
+            self._emit("tool_called", **call_event(route, arguments, result, seconds, private=private))
         return result
+
+    def _unlisted(self) -> list[str]:
+        """Why each upstream whose tools are not known has not listed them."""
+        return [
+            f"{upstream.name} ({upstream.trouble or 'it wants a token that it accepts'})"
+            for upstream in self._watched.values()
+            if upstream.listing is None
+        ]
 
     async def _prepare_for(self, tool_name: str | None) -> None:
         """Learn what a request needs: a list of the tools, or a call of this one."""
@@ -240,7 +251,8 @@ class ConnectorServer(BaseMCPServer):
             await self._freshen(self._watched.values())
 
     async def _freshen(self, upstreams: Iterable[Upstream]) -> None:
-        origin = Origin(current_caller(), self.public_url() if self.serves_http else None)
+        public_url = self.public_url() if self.serves_http else None
+        origin = Origin(current_caller(), public_url, authenticated=is_real_auth(self.auth_config))
         async with anyio.create_task_group() as tasks:
             for upstream in upstreams:
                 tasks.start_soon(upstream.freshen, origin)

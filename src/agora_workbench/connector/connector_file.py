@@ -6,10 +6,14 @@ from typing import Literal
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from ..auth import AuthSettings
+from ..errors import ConfigError
 from ..yaml_files import load_yaml_model
 from .base import ConnectorServer
 from .kinds import build_connector
 from .models import DispatcherConfig, GatewayConfig, RouterConfig, UpstreamConfig
+
+_DISPATCHER_KEYS = {"workers", "worker", "strategy", "session_affinity", "worker_failure_policy"}
+_GATEWAY_KEYS = {"upstream", "policy", "audit_log"}
 
 
 class _Mode(BaseModel):
@@ -43,10 +47,16 @@ def load_connector(path: Path | str) -> ConnectorServer:
     outline = load_yaml_model(path, _Outline)
     keys = outline.model_extra or {}
     home = Path(path).absolute().parent
-    if outline.mode == "dispatcher" or (outline.mode is None and "workers" in keys):
+    # Beside `upstreams`, another kind's key is the mistake. Without it, any key of a kind tells that kind.
+    hints = keys.keys() & {"workers", "upstream", "policy"} if "upstreams" in keys else keys.keys()
+    if outline.mode == "dispatcher" or (outline.mode is None and hints & _DISPATCHER_KEYS):
         settings = load_yaml_model(path, _DispatcherFile)
-    elif outline.mode == "gateway" or (outline.mode is None and ("policy" in keys or "upstream" in keys)):
+    elif outline.mode == "gateway" or (outline.mode is None and hints & _GATEWAY_KEYS):
         settings = load_yaml_model(path, _GatewayFile)
+        if settings.policy.allowed_tools is None and "allowed_tools" in settings.policy.model_fields_set:
+            raise ConfigError(
+                f"{path}: policy.allowed_tools has no items. Write [] to allow no tool, or remove the key to allow all."
+            )
         settings.audit_log = settings.audit_log and home / settings.audit_log.expanduser()
         _anchor(settings.upstream, home)
     else:

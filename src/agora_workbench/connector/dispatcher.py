@@ -74,7 +74,18 @@ class DispatcherServer(ConnectorServer):
         for name in (group.config.name for group in self._dns if not group.by_address):
             payload["status"], payload["upstreams"][name] = "degraded", "unavailable"
             payload.setdefault("problems", {})[name] = "its host name has no address"
+        holders: dict[str, str] = {}
+        for worker in (worker for worker in self._workers() if worker.is_up):
+            for prefix in worker.upstream.instances:
+                if (first := holders.setdefault(prefix, worker.name)) != worker.name:
+                    payload["status"] = "degraded"
+                    payload.setdefault("problems", {})[worker.name] = (
+                        f"its ids have the prefix of {first!r}, so they lead there: give it an empty state folder"
+                    )
         return payload
+
+    def _unlisted(self) -> list[str]:
+        return [] if self._sources() else super()._unlisted() or [f"{g.config.name} (no address)" for g in self._dns]
 
     def _sources(self) -> list[Upstream]:
         """The workers are identical, so one listing stands for all."""
@@ -212,8 +223,9 @@ class DispatcherServer(ConnectorServer):
 
 def _with_loss_notice(result: Json, lost_on: str, now_on: str) -> Json:
     notice = (
-        f"Worker {lost_on!r} is unavailable, so this call was rerouted to {now_on!r}. The session's earlier state "
-        "was lost: its variables and files are not there. Run again what you need, under the session_id in this reply."
+        f"Worker {lost_on!r} is unavailable, so this call was rerouted to {now_on!r}. Any earlier state "
+        "was lost: variables and files from that worker are not here. Run again what you need, under this reply's "
+        "session_id."
     )
     if payload := payload_of(result):
         note = " ".join(filter(None, [notice, payload.get("note")]))

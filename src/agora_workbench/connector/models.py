@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
+import httpx2
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 
@@ -19,7 +20,8 @@ def _require_http_url(url: str) -> str:
     try:
         parts = urlsplit(url.strip())
         usable = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
+        usable = usable and "%" not in httpx2.URL(url.strip()).raw_host.decode()
+    except (ValueError, httpx2.InvalidURL):
         usable = False
     if not usable:
         raise ValueError("give an http or https URL, such as http://127.0.0.1:8000")
@@ -36,6 +38,8 @@ def _require_distinct(names: Iterable[str], kind: str) -> None:
 
 _Name = Annotated[str, AfterValidator(_require_plain_name)]
 _Url = Annotated[str, AfterValidator(_require_http_url)]
+# One that was read from a file often ends in a line break.
+_Token = Annotated[str, AfterValidator(str.strip)]
 
 
 class UpstreamConfig(BaseModel):
@@ -51,7 +55,7 @@ class UpstreamConfig(BaseModel):
     type: Literal["auto", "workbench", "mcp"] = Field(
         default="auto", description="Only a `workbench` upstream gets callers' tokens. `auto` asks its `/health`."
     )
-    token: str | None = Field(
+    token: _Token | None = Field(
         default=None,
         repr=False,
         description="The connector's own bearer token: for discovery, and for all calls to `mcp`.",
@@ -139,7 +143,9 @@ class WorkerConfig(BaseModel):
     url: _Url = Field(description="Its URL, with or without `/mcp`.")
     weight: int = Field(default=1, ge=1, description="Its share of new sessions.")
     dns: bool = Field(default=False, description="Every address of the URL's host name is a worker.")
-    token: str | None = Field(default=None, repr=False, description="The dispatcher's own bearer token, for discovery.")
+    token: _Token | None = Field(
+        default=None, repr=False, description="The dispatcher's own bearer token, for discovery."
+    )
 
 
 class DispatcherConfig(_ConnectorSettings):

@@ -2,7 +2,8 @@
 
 import hashlib
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from urllib.parse import unquote
 
 from fastmcp.server.dependencies import fastmcp_request_ctx, get_context
 from mcp_types import CLIENT_CAPABILITIES_META_KEY
@@ -14,6 +15,8 @@ from ..errors import WorkbenchError
 
 SESSION_HEADER = "agora-session"
 PUBLIC_URL_HEADER = "agora-public-url"
+# From one connector to another: the user whose token was checked. Only one that checks no tokens itself reads it.
+CALLER_HEADER = "agora-caller"
 # As a session's name: none, so the default rule applies.
 NO_NAME = "-"
 MAX_SESSION_NAME = 200
@@ -34,18 +37,28 @@ class Origin:
     # Parameters of the request beside its name and arguments.
     params: Json = field(default_factory=dict)
     on_progress: Callable[[Json], Awaitable[None]] | None = None
+    # The caller's identity comes from a checked token, here or at a connector in front.
+    authenticated: bool = False
+
+    @property
+    def for_own_request(self) -> "Origin":
+        """The same caller, for a request that the connector makes of its own accord."""
+        return Origin(self.caller, self.public_url, authenticated=self.authenticated)
 
     @property
     def session(self) -> str:
         return self.session_name or self.connection or NO_NAME
 
 
-def current_origin(public_url: Callable[[], str], stdio_id: str) -> Origin:
+def current_origin(public_url: Callable[[], str], stdio_id: str, *, authenticated: bool) -> Origin:
     """The origin of the MCP request that is being served. `stdio_id` stands for the one connection over stdio."""
     context = fastmcp_request_ctx.get()
     if context is None:
-        return Origin(current_caller())
+        return Origin(current_caller(), authenticated=authenticated)
     headers = context.request.headers if context.request else {}
+    caller = current_caller()
+    if not authenticated and (identity := unquote(headers.get(CALLER_HEADER, ""))):
+        caller, authenticated = replace(caller, identity=identity), True
     name = headers.get(SESSION_HEADER, "").strip()
     if len(name) > MAX_SESSION_NAME:
         raise WorkbenchError(
@@ -82,11 +95,12 @@ def current_origin(public_url: Callable[[], str], stdio_id: str) -> Origin:
             )
 
     return Origin(
-        current_caller(),
+        caller,
         public_url=(headers.get(PUBLIC_URL_HEADER) or public_url()) if context.request else None,
         session_name=name if name != NO_NAME and name else None,
         # The transport's id is a secret of the connection, so it is not passed on.
         connection=connection and f"connection-{hashlib.sha256(connection.encode()).hexdigest()[:32]}",
         params=params,
         on_progress=report if meta.pop("progressToken", None) is not None else None,
+        authenticated=authenticated,
     )

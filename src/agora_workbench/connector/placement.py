@@ -98,7 +98,7 @@ class Placer:
         """The worker that has the session. After a reroute two may, and the one used last is the session."""
         idle_seconds: dict[Worker, float] = {}
         answered: set[Worker] = set()
-        quiet = Origin(origin.caller, origin.public_url)
+        quiet = origin.for_own_request
 
         async def ask(worker: Worker) -> None:
             with suppress(UpstreamError):
@@ -122,7 +122,7 @@ class Placer:
 
     def _require_reroute(self, failed: Worker) -> None:
         if self._config.worker_failure_policy == "error":
-            raise unavailable(failed, "This session is on it: try again shortly, or start a new session.")
+            raise unavailable(failed, "This session belongs on it: try again shortly, or start a new session.")
 
     def _remember(self, key: tuple[str, str], placement: Placement) -> Placement:
         self._placements[key] = placement

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from ..base.upstream import Json, NotDeliveredError, OutcomeUnknownError, RefusedError, UpstreamError
+from ..base.upstream import Json, NotDeliveredError, OutcomeUnknownError, RpcError, UpstreamError
 from ..errors import WorkbenchError
 
 
@@ -26,7 +26,7 @@ def explain(upstream: str, error: UpstreamError) -> CallRefusedError:
             "Check its effects before you repeat it."
         )
         return CallRefusedError(message, "outcome_unknown", upstream=upstream)
-    if isinstance(error, RefusedError):
+    if not isinstance(error, RpcError):
         return CallRefusedError(
             f"Upstream {upstream!r} did not run the call: {error}.", "upstream_refused", upstream=upstream
         )

@@ -6,6 +6,7 @@ from typing import Any
 
 import anyio
 from fastmcp import FastMCP
+from fastmcp.exceptions import NotFoundError, ToolError
 from fastmcp.server.middleware import CallNext, Middleware, MiddlewareContext
 from mcp.server.session import ServerSession
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
@@ -14,11 +15,17 @@ _MAX_LISTENERS = 1000
 
 
 class ToolListKeeper(Middleware):
-    """Awaits `prepare` with None before the tools are listed, and with its name before one is called."""
+    """Awaits `prepare` with None before the tools are listed, and with its name before one is called.
 
-    def __init__(self, mcp: FastMCP[Any], prepare: Callable[[str | None], Awaitable[None]]) -> None:
+    `unlisted` names the upstreams whose tools are not known, each with the reason.
+    """
+
+    def __init__(
+        self, mcp: FastMCP[Any], prepare: Callable[[str | None], Awaitable[None]], unlisted: Callable[[], list[str]]
+    ) -> None:
         self._mcp = mcp
         self._prepare = prepare
+        self._unlisted = unlisted
         # The handshake-era connections that hold the current list. Others subscribe for themselves.
         self._listeners: OrderedDict[str, ServerSession] = OrderedDict()
 
@@ -34,7 +41,16 @@ class ToolListKeeper(Middleware):
 
     async def on_call_tool(self, context: MiddlewareContext[Any], call_next: CallNext[Any, Any]) -> Any:
         await self._prepare(context.message.name)
-        return await call_next(context)
+        try:
+            return await call_next(context)
+        except NotFoundError:
+            if not (unlisted := self._unlisted()):
+                raise
+            # A client may hold a list from before the connector restarted.
+            raise ToolError(
+                f"Unknown tool: {context.message.name[:200]!r}. It may belong to an upstream that has not listed its "
+                f"tools: {', '.join(unlisted[:10])}. The call was not run; try again shortly."
+            ) from None
 
     async def announce_change(self) -> None:
         listeners, self._listeners = self._listeners, OrderedDict()

@@ -1,7 +1,6 @@
 """One server behind a connector: whether it is up, what it lists, and requests to it on a caller's behalf."""
 
-import base64
-import json
+import hashlib
 import logging
 import re
 import time
@@ -10,12 +9,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
+from urllib.parse import quote
 
 import anyio
 import httpx2
 from mcp_types import METHOD_NOT_FOUND
 
-from ..auth import Caller
 from ..base.upstream import (
     Call,
     Channel,
@@ -30,9 +29,11 @@ from ..base.upstream import (
     UpstreamError,
     list_all,
 )
+from ..base.upstream.schemas import are_a_code_servers
+from .identity import token_for_open_server
 from .models import UpstreamConfig
 from .names import role_of
-from .origin import PUBLIC_URL_HEADER, SESSION_HEADER, Origin
+from .origin import CALLER_HEADER, PUBLIC_URL_HEADER, SESSION_HEADER, Origin
 
 logger = logging.getLogger(__name__)
 
@@ -57,6 +58,10 @@ class Listing:
     server_name: str | None = None
 
     @cached_property
+    def has_sessions(self) -> bool:
+        return are_a_code_servers(self.tools)
+
+    @cached_property
     def roles(self) -> dict[str, str | None]:
         """Each MCP tool's name, with its role if it is a standard tool of a workbench server."""
         names = [tool["name"] for tool in self.tools]
@@ -68,13 +73,12 @@ class Listing:
 
 
 class Upstream:
-    """`on_change` is awaited when the listing changes. `authenticated` says that the connector checks tokens."""
+    """`on_change` is awaited when the listing changes."""
 
     def __init__(
         self,
         config: UpstreamConfig,
         *,
-        authenticated: bool,
         on_change: Callable[[], Awaitable[None]],
         tls_name: str | None = None,
     ) -> None:
@@ -89,7 +93,6 @@ class Upstream:
         # When it last went down or came up.
         self.changed_at = 0.0
         self.first_check = anyio.Event()
-        self._authenticated = authenticated
         self._on_change = on_change
         self._identified = config.type == "mcp" or config.url is None
         self._unanswered = 0
@@ -119,7 +122,7 @@ class Upstream:
     @property
     def trouble(self) -> str | None:
         """What `/health` reports: why it is down, or why nothing of it can be offered."""
-        return self.problem or (None if self.listing else self._listing_problem)
+        return self.problem or self._lost_health or (None if self.listing else self._listing_problem)
 
     @property
     def instances(self) -> list[str]:
@@ -127,6 +130,26 @@ class Upstream:
         behind = self.health.get("instances")
         prefixes = [self.health.get("instance"), *(behind if isinstance(behind, list) else ())]
         return [prefix for prefix in prefixes if isinstance(prefix, str) and prefix]
+
+    @property
+    def checks_tokens(self) -> bool:
+        """Whether it, or a server behind it, is known to want a token."""
+        return self._needs_callers_token or self.health.get("authenticated") is True
+
+    @property
+    def _lists_for_callers(self) -> bool:
+        """An open connector answers without a token, but leaves out the servers behind it that want one."""
+        return self._needs_callers_token or (self.checks_tokens and not self._own_credential)
+
+    @property
+    def _is_unrecognised(self) -> bool:
+        """A code server that is taken for an ordinary one: by `type`, over stdio, or as its `/health` is hidden."""
+        return not self.is_workbench and self.listing is not None and self.listing.has_sessions
+
+    @property
+    def _lost_health(self) -> str | None:
+        """Calls to a known code server must not go out under our own token because a proxy drops its `/health`."""
+        return "its /health no longer answers" if self.health and self._is_unrecognised else None
 
     def owns(self, identifier: str) -> bool:
         return identifier.partition("-")[0] in self.instances
@@ -153,7 +176,7 @@ class Upstream:
 
     async def is_up(self) -> bool:
         """One that was down is tried again, so that it rejoins with the first call that needs it."""
-        if self.problem:
+        if self.problem or self._lost_health:
             await self.check(1.0 if self._unanswered else CHECK_SECONDS)
         return self.problem is None
 
@@ -161,7 +184,8 @@ class Upstream:
         """Find out whether it is up. Returns False, and learns nothing, if it does not answer in time."""
         with anyio.move_on_after(seconds):
             try:
-                if not self._identified or self.is_workbench:
+                doubtful = self._is_unrecognised and self.config.type == "auto" and type(self.channel) is HttpChannel
+                if not self._identified or self.is_workbench or doubtful:
                     await self._read_health()
                 if not self.is_workbench:
                     await self.channel.check(self._call_for(None))
@@ -177,7 +201,8 @@ class Upstream:
         """Bring the listing up to date for a caller who is about to use it, if that is quick."""
         if self._unanswered or (self.listing is None and self._listing_problem):
             return
-        with anyio.move_on_after(2 * CHECK_SECONDS if self._needs_callers_token and self.listing is None else 2):
+        first = self._lists_for_callers and self._listed_at < 0
+        with anyio.move_on_after(2 * CHECK_SECONDS if first else 2):
             if await self.is_up():
                 await self._refresh_listing(origin)
 
@@ -185,8 +210,8 @@ class Upstream:
         self, method: str, params: Json, origin: Origin, *, headers: Mapping[str, str] | None = None, timed: bool = True
     ) -> Json:
         """Send a request once, as the caller. A tool that keeps its own deadline is not `timed` by default."""
-        if not await self.is_up():
-            raise NotDeliveredError(self.problem)
+        if not await self.is_up() or self._lost_health:
+            raise NotDeliveredError(self.trouble)
         call = self._call_for(origin)
         if headers:
             call = replace(call, headers={**call.headers, **headers})
@@ -231,24 +256,23 @@ class Upstream:
             return Call(self._own_credential)
         session_key = (origin.caller.identity, origin.session)
         if not self.is_workbench:
-            return Call(self._own_credential, session_key, origin.on_progress)
+            headers = dict(self._own_credential)
+            if self._is_unrecognised:  # It takes all our callers for one user, who would have one default session.
+                headers[SESSION_HEADER] = f"connection-{hashlib.sha256(ascii(session_key).encode()).hexdigest()[:32]}"
+            return Call(headers, session_key, origin.on_progress)
         # Over stdio the only caller is the operator, who brings no token.
         headers = {} if origin.public_url else dict(self._own_credential)
-        if token := self._token_for(origin.caller):
+        token = origin.caller.token
+        if origin.authenticated and "upstreams" in self.health:
+            headers[CALLER_HEADER] = quote(origin.caller.identity, errors="surrogatepass")
+        elif origin.authenticated and self.health.get("authenticated") is False:
+            token = token_for_open_server(origin.caller)
+        if token:
             headers["authorization"] = f"Bearer {token}"
         headers[SESSION_HEADER] = origin.session
         if origin.public_url:
             headers[PUBLIC_URL_HEADER] = origin.public_url
         return Call(headers, session_key, origin.on_progress)
-
-    def _token_for(self, caller: Caller) -> str | None:
-        """A server without authentication reads a JWT unchecked, and takes all other tokens for one user."""
-        if not self._authenticated or self.health.get("authenticated") is not False:
-            return caller.token
-        if (caller.token or "").count(".") == 2 and (caller.claims.get("oid") or caller.claims.get("sub")):
-            return caller.token
-        parts = ({"alg": "none"}, {"sub": caller.identity, "tid": "connector"})
-        return "".join(f"{base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip('=')}." for part in parts)
 
     async def _check_in_time(self) -> None:
         starting = not self.first_check.is_set() and self.config.command
@@ -318,15 +342,27 @@ class Upstream:
             self._set_listing_problem(None)
             if listing is None:
                 return
-            self._listed_at = time.monotonic()
+            if origin or not self._lists_for_callers:
+                self._listed_at = time.monotonic()
             if listing != self.listing:
                 self.listing = listing
+                self._warn_if_unrecognised()
                 with anyio.CancelScope(shield=True):
                     await self._on_change()
 
+    def _warn_if_unrecognised(self) -> None:
+        if self._is_unrecognised and self.config.command:
+            logger.warning("Upstream %r is a code server on stdio, so all callers share one session there.", self.name)
+        elif self._is_unrecognised and self.config.type == "auto" and not self.health:
+            logger.warning(
+                "Upstream %r looks like a code server, but its /health cannot be read. Until it can, all callers are "
+                "one user there, and its skills, domain tools and file links are not offered.",
+                self.name,
+            )
+
     async def _discover(self, origin: Origin | None) -> Listing | None:
         """Read the listing with our own credential, else with the caller's. None if it needs a caller."""
-        if origin is None or not self._needs_callers_token:
+        if origin is None or not self._lists_for_callers:
             try:
                 return await self._read_listing(self._call_for(None))
             except RefusedError as error:

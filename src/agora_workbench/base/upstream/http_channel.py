@@ -32,6 +32,8 @@ _COURTESY_SECONDS = 1.0
 _POST_HEADERS = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
 # What servers answer to a session that they do not know: the specification says 404, and many say 400.
 _SESSION_UNKNOWN = (400, 404)
+# What proxies answer when they stop waiting for a request that they have passed on.
+_GAVE_UP = (408, 499)
 
 
 class _MovedError(RefusedError):
@@ -222,7 +224,7 @@ class HttpChannel:
         # A proxy's 503 may follow a request that ran, but then it does not invite another try.
         if status == 503 and "retry-after" in response.headers:
             raise NotDeliveredError("it is not taking requests now")
-        if status >= 500:
+        if status >= 500 or status in _GAVE_UP:
             raise OutcomeUnknownError(f"it answered HTTP {status}")
         if response.has_redirect_location:
             raise _MovedError(status, response.headers["location"])
@@ -240,7 +242,9 @@ class HttpChannel:
                     if message.get("id") == request_id:
                         return message
                 elif "id" in message:
-                    await self._post(endpoint, answer_to(message), headers)
+                    # That this was not delivered says nothing of the call, which is running.
+                    with suppress(UpstreamError):
+                        await self._post(endpoint, answer_to(message), headers)
                 elif message["method"] == "notifications/progress" and call.on_progress:
                     await call.on_progress(message.get("params") or {})
         raise OutcomeUnknownError("the connection to it was lost")

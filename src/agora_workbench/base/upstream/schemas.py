@@ -2,7 +2,7 @@
 
 import keyword
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -81,6 +81,11 @@ def signature_of(name: str, schema: Any, *, in_python: bool = False) -> str:
 
 def described_parameters(schema: Any) -> tuple[tuple[str, str], ...]:
     return tuple((parameter.key, parameter.description) for parameter in parameters_of(schema))
+
+
+def are_a_code_servers(tools: Iterable[Json]) -> bool:
+    """Whether these tools use sessions, which callers that share a credential must name to stay apart."""
+    return any("execution_session_id" in _object(_object(tool.get("inputSchema")).get("properties")) for tool in tools)
 
 
 def _object(value: Any) -> Json:

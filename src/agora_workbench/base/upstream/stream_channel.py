@@ -38,6 +38,7 @@ START_SECONDS = 120.0
 # A program that fails at once is not started again for every call.
 _RETRY_SECONDS = 1.0
 _CLOSED = (anyio.ClosedResourceError, anyio.BrokenResourceError)
+_CHECKS = ("ping", "server/discover")
 
 
 class _Link:
@@ -51,9 +52,17 @@ class _Link:
         self.problem = "it ended before it answered"
         self.writer: Any = None
         self.waiting: dict[Any, MemoryObjectSendStream[Json]] = {}
+        # How many of those are more than a check.
+        self.calls = 0
 
     async def send(self, message: Json) -> None:
-        await self.writer.send(SessionMessage(jsonrpc_message_adapter.validate_python(message)))
+        try:
+            parsed = jsonrpc_message_adapter.validate_python(message)
+            # The SDK's writer would end the stream, and everyone's calls, on a message that it cannot write.
+            parsed.model_dump_json()
+        except ValueError:
+            raise UpstreamError("the request holds text that is not valid Unicode, or is nested too deeply") from None
+        await self.writer.send(SessionMessage(parsed))
 
     def end(self) -> None:
         self.ended_at = self.ended_at or time.monotonic()
@@ -103,7 +112,7 @@ class StreamChannel:
 
     def restart_if_idle(self) -> None:
         """End a server that has stopped answering, unless a caller still waits for it or it is still starting."""
-        if (link := self._link) and link.opened and not link.waiting:
+        if (link := self._link) and link.opened and not link.calls:
             link.end()
             link.scope.cancel()
 
@@ -175,13 +184,14 @@ class StreamChannel:
                     waiter.send_nowait(message)
 
     async def _send_if_possible(self, link: _Link, message: Json) -> None:
-        with anyio.move_on_after(5), suppress(*_CLOSED):
+        with anyio.move_on_after(5), suppress(UpstreamError, *_CLOSED):
             await link.send(message)
 
     async def _request(self, link: _Link, method: str, params: Json, call: Call) -> Json:
         request_id = next(self._ids)
         waiter, replies = anyio.create_memory_object_stream[Json](math.inf)
         link.waiting[request_id] = waiter
+        link.calls += method not in _CHECKS
         try:
             try:
                 await link.send(build_request(request_id, method, params, call, stateless=link.stateless))
@@ -199,5 +209,6 @@ class StreamChannel:
             raise
         finally:
             del link.waiting[request_id]
+            link.calls -= method not in _CHECKS
             waiter.close()
             replies.close()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 # These come from tools that take no session.
 _LOOK_UPS = ("tool_search", "data_searched", "skill_loaded", "workflow_planned")
+# Names that a connector gives, which would say less than the session's first description.
+_MADE_UP_NAME = re.compile(r"(connection|rerouted)-[0-9a-f]{32}")
 
 
 class ActivityFeature(Feature):
@@ -111,7 +114,7 @@ class ActivityFeature(Feature):
                     files = event["saved_files"]
                     event["saved_files"] = [{"download_url": link(session, file["name"]), **file} for file in files]
                     await asyncio.sleep(0)
-                elif session.name != DEFAULT_NAME:
+                elif session.name != DEFAULT_NAME and not _MADE_UP_NAME.fullmatch(session.name or ""):
                     event["session_name"] = session.name
 
     async def _readings(self) -> list[Reading]:
