@@ -1,9 +1,14 @@
 """Other MCP servers' tools as functions in a real kernel."""
 
+import os
+import signal
 import sys
 
 import pytest
 
+from agora_workbench.code_execution.mcp_clients import client
+from agora_workbench.code_execution.mcp_clients.secrets import Redactor
+from agora_workbench.code_execution.mcp_clients.settings import McpServerSettings
 from agora_workbench.errors import ConfigError
 from tests.connector.support import ORDINARY_PROGRAM, health, lines, published_time_server, router, serve_ordinary
 from tests.support.servers import connect, make_server, serve
@@ -122,6 +127,44 @@ async def test_a_program_that_dies_is_started_again_and_the_call_is_not_repeated
     assert "may have run" in await error_of(agent, f"github.crash({str(tmp_path / 'journal')!r})")
     assert await agent.output("github.echo('back')") == "'back'"
     assert lines(tmp_path / "journal") == ["ran"]
+
+
+async def test_a_value_that_cannot_be_sent_does_not_end_the_program_for_everyone(agent):
+    pid = await agent.output("github.whoami()['pid']")
+    await agent.output("deep = []\nfor _ in range(300): deep = [deep]")
+    assert "nested too deeply" in await error_of(agent, "github.echo(deep)")
+    assert await agent.output("github.whoami()['pid']") == pid
+
+
+@pytest.mark.slow
+async def test_a_program_that_hangs_is_replaced_although_code_keeps_trying(agent, monkeypatch):
+    frozen = await agent.output("github.whoami()['pid']")
+    monkeypatch.setattr(client, "_CHECK_SECONDS", 2.0)
+    os.kill(int(frozen), signal.SIGSTOP)
+    assert (await agent.run("github.whoami()", timeout=1))["error_type"] == "timeout"
+
+    async def answering():
+        reply = await agent.run("github.whoami()['pid']", timeout=3)
+        return reply["success"] and reply["stdout"].strip()
+
+    assert await eventually(answering) != frozen
+
+
+@pytest.mark.slow
+async def test_each_session_has_its_own_on_a_code_server(agent, tmp_path):
+    async with serve(tmp_path, mcp_servers={"other": {"url": agent.url}}) as outer:
+        second = (await outer.call("{n}_new_session"))["session_id"]
+        code = "other.execute_test_code('1')['session_id']"
+        first, other, again = [await outer.output(code, execution_session_id=each) for each in (None, second, None)]
+    assert first == again != other
+
+
+def test_values_that_are_only_named_a_little_like_secrets_stay_in_results():
+    env = {"GIT_AUTHOR_NAME": "Ada Lovelace", "KEYWORDS": "analytical", "OAUTH": "s3cret-1", "APIKEY": "s3cret-2"}
+    redactor = Redactor(McpServerSettings(command="git-server", env=env, headers={"Authorization": "s3cret-3"}))
+    assert redactor.clean("Ada Lovelace analytical s3cret-1 s3cret-2 s3cret-3") == (
+        "Ada Lovelace analytical [redacted] [redacted] [redacted]"
+    )
 
 
 async def test_a_server_that_was_down_at_start_joins(agent):

@@ -1,5 +1,6 @@
 """One configured MCP server: its tools as Python functions, and calls to them."""
 
+import hashlib
 import json
 import logging
 from collections.abc import Callable
@@ -24,7 +25,14 @@ from ...base.upstream import (
     UpstreamError,
     list_all,
 )
-from ...base.upstream.schemas import described_parameters, parameters_of, python_name, python_names, signature_of
+from ...base.upstream.schemas import (
+    are_a_code_servers,
+    described_parameters,
+    parameters_of,
+    python_name,
+    python_names,
+    signature_of,
+)
 from ...discovery.tool_search import ToolInfo
 from ...errors import WorkbenchError
 from .secrets import Redactor
@@ -39,6 +47,7 @@ _MAX_ERROR_CHARACTERS = 10_000
 _LISTING_SECONDS = 30.0
 _CHECK_SECONDS = 10.0
 _LONGEST_PAUSE_SECONDS = 30.0
+_SILENT = "it is not answering"
 
 
 class McpClient:
@@ -95,7 +104,7 @@ class McpClient:
         except TimeoutError:
             if isinstance(self._channel, StreamChannel):
                 self._channel.restart_if_idle()
-            raise self._unavailable("it is not answering") from None
+            raise self._unavailable(_SILENT) from None
         except UpstreamError as error:
             raise self._unavailable(str(error)) from None
         self.problem = None
@@ -112,7 +121,11 @@ class McpClient:
         label, schema = f"{self.name}.{function}", tool.get("inputSchema")
         mirrored = {} if find_invalid_x_mcp_header(schema) else x_mcp_header_map(schema)
         headers = {name.lower(): value for name, value in mcp_param_headers(mirrored, arguments).items()}
+        if are_a_code_servers([tool]):  # It takes all our sessions for one user, who would have one default session.
+            headers["agora-session"] = f"connection-{hashlib.sha256(session_id.encode()).hexdigest()[:32]}"
         params = {"name": tool["name"], "arguments": arguments}
+        if self.problem == _SILENT:
+            await self._require_an_answer()
         try:
             with anyio.fail_after(self._settings.timeout):
                 result = await self._channel.request("tools/call", params, Call(headers, session_id))
@@ -133,6 +146,14 @@ class McpClient:
             raise
         self.problem = None
         return self._returned(label, tool, result)
+
+    async def _require_an_answer(self) -> None:
+        """Calls to a server that hangs would each wait their whole limit, and keep a program from being restarted."""
+        try:
+            with anyio.fail_after(_CHECK_SECONDS):
+                await self._channel.check(Call())
+        except (TimeoutError, UpstreamError) as error:
+            raise self._unavailable(str(error) or _SILENT) from None
 
     async def release(self, session_id: str) -> None:
         await self._channel.release(session_id)

@@ -9,7 +9,11 @@ from .settings import McpServerSettings
 REDACTED = "[redacted]"
 # A shorter value is more likely a word that a result may rightly hold.
 _MIN_LENGTH = 8
-_SECRET_NAME = re.compile(r"token|secret|passw|key|auth|credential|cookie|signature|(^|[-_])(pat|sig|pwd|pass)$", re.I)
+_SECRET_NAME = re.compile(
+    r"token(?!iz)|secret|passw|key(?!word|board|space|cloak)|auth(?!or(?!i[sz]))|credential|cookie|signature"
+    r"|(^|[-_])(pat|sig|pwd|pass)$",
+    re.I,
+)
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 
 
