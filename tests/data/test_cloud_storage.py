@@ -1,4 +1,5 @@
 import random
+from types import SimpleNamespace
 from urllib.parse import quote, urlsplit
 
 import pytest
@@ -15,6 +16,8 @@ from agora_workbench.code_execution.data_access import (
     S3Fetcher,
     S3Publisher,
     create_storage_credential,
+    retries,
+    storage,
 )
 from agora_workbench.code_execution.data_access.assets import provision_assets
 from agora_workbench.code_execution.data_access.locations import parse_storage_uri
@@ -224,3 +227,44 @@ async def test_a_failed_download_resumes_after_its_whole_ranges(tmp_path, proxie
     proxy.requests.clear()
     assert await provision(tmp_path, uri) == CONTENT
     assert [get.headers["range"] for get in proxy.gets] == ["bytes=100000-199999", "bytes=200000-299999"]
+
+
+@pytest.fixture(params=["blob", "s3"])
+def throttled(request, azurite, s3, monkeypatch):
+    """An object behind a proxy, a publisher, and the waits that our own retries make."""
+    waits = []
+
+    async def sleep(seconds):
+        waits.append(seconds)
+
+    monkeypatch.setattr(retries, "anyio", SimpleNamespace(sleep=sleep))
+    monkeypatch.setitem(storage._RETRIES, "max_retries", 0)
+    service = azurite if request.param == "blob" else s3
+    with file_server(urlsplit(service.url).port) as proxy:
+        url = proxy.url + urlsplit(service.url).path
+        variables = {"AZURE_STORAGE_ENDPOINT": url, "AZURE_STORAGE_ACCOUNT_KEY": azurite.key, "AWS_ENDPOINT_URL": url}
+        with environment({**s3.env, **variables}):
+            container = azurite.new_container() if service is azurite else s3.new_bucket()
+            publisher = BlobPublisher(url, container) if service is azurite else S3Publisher(container)
+            uri = service.put(container, "a.bin", CONTENT)
+            yield SimpleNamespace(**locals())
+
+
+@pytest.mark.parametrize("status", [429, 503])
+async def test_retry_after_is_honoured_for_downloads_checks_and_uploads(tmp_path, throttled, status):
+    manager = DataLakeDataManager(cache_dir=tmp_path)
+
+    def throttle(seconds):
+        throttled.proxy.refusals.extend([(status, {"Retry-After": str(seconds)})] * 2)
+
+    throttle(30)
+    path = await manager.get_cache_path(throttled.uri)
+    throttle(40)
+    assert await manager.get_cache_path(throttled.uri) == path
+    throttle(50)
+    await throttled.publisher.publish(path, "b.bin", "s1")
+    assert throttled.service.get(throttled.container, "s1/b.bin") == CONTENT
+    assert throttled.waits == [30, 40, 50]
+    throttle(3600)
+    with pytest.raises(DataAccessError, match=rf"busy \(HTTP {status}\). Try again in 3600 s"):
+        await manager.get_cache_path(throttled.uri)

@@ -115,3 +115,31 @@ async def test_a_factory_makes_each_sessions_manager(tmp_path, web):
         await bob.call("{n}_close_session", session_id=reply["session_id"])
         assert [fetcher.closed for fetcher in fetchers] == [False, True]
     assert fetchers[0].closed and options["fetchers"][0].closed
+
+
+@pytest.mark.parametrize("opened_by", ["roots", "resolver", "readable_paths"])
+async def test_a_wide_root_does_not_open_other_users_sessions(tmp_path, opened_by):
+    class Joining:
+        async def resolve(self, artifact_id):
+            return str(tmp_path / artifact_id)
+
+    def factory(context):
+        roots = [tmp_path] if opened_by == "roots" else None
+        return DataLakeDataManager(roots, artifact_resolver=Joining() if opened_by == "resolver" else None)
+
+    (tmp_path / "state/neighbour").mkdir(parents=True)
+    for name in ("open.txt", "state/neighbour/links.db"):
+        (tmp_path / name).write_text("text")
+    sandbox = {"minimum": "process", "readable_paths": [tmp_path] if opened_by == "readable_paths" else []}
+    options, sessions = {"auth_config": create_static_auth_config(TOKENS)}, {"data_manager_factory": factory}
+    async with (
+        make_server(tmp_path, options=options, sessions=sessions, sandbox=sandbox).serving() as url,
+        connect(url, token=TOKENS["ada"]) as ada,
+        connect(url, token=TOKENS["bob"]) as bob,
+    ):
+        await ada.call("{n}_upload", name="diary.txt", text="private")
+        [diary] = tmp_path.rglob("diary.txt")
+        code = "print('<blob>{}</blob>'.read_text())" if opened_by == "resolver" else "print('<local>{}'.read_text())"
+        assert await bob.output(code.format("open.txt")) == "text"
+        for name in (diary.relative_to(tmp_path), "state/neighbour/links.db"):
+            assert "cannot reach" in (await bob.run(code.format(name)))["error"]

@@ -223,3 +223,43 @@ async def test_the_stored_format_is_read_and_a_newer_one_refused(tmp_path):
     next(folder.rglob("*.json")).write_text('{"format": 2}')
     with pytest.raises(DataAccessError, match="newer Agora Workbench"):
         await manager.get_cache_path("lab://x/run.txt")
+
+
+async def test_a_check_of_the_source_honours_retry_after(make, web):
+    url = web.add("a.txt", b"one")
+    await make().get_cache_path(url)
+    web.refusals.append((429, {"Retry-After": "3600"}))
+    with pytest.raises(DataAccessError, match="Try again in 3600 s"):
+        await make().get_cache_path(url)
+
+
+async def test_a_fetcher_and_a_resolver_may_lack_async(make):
+    class Plain(AssetFetcher):
+        def can_handle(self, uri):
+            return uri.startswith("plain://")
+
+        def resolve(self, artifact_id):
+            return f"plain://{artifact_id}"
+
+        def current_version(self, uri):
+            return "1"
+
+        def fetch(self, uri, destination):
+            destination.write_text(uri)
+
+    manager = make(extra_fetchers=[Plain()], artifact_resolver=Plain())
+    assert (await manager.get_cache_path("<blob>a</blob>")).read_text() == "plain://a"
+
+
+async def test_an_abandoned_fetch_cannot_write_into_the_next_one(make):
+    given = []
+
+    class Late(Lab):
+        async def fetch(self, uri, destination):
+            given.append(destination)
+            if len(given) == 1:
+                raise ConnectionError("timed out, but its thread runs on")
+            destination.write_text("whole")
+            given[0].write_text("wh")
+
+    assert (await make(extra_fetchers=[Late()]).get_cache_path("lab://a.txt")).read_text() == "whole"

@@ -3,6 +3,7 @@ import json
 from pathlib import Path
 from types import SimpleNamespace
 
+import anyio
 import pytest
 from fastmcp import Client, FastMCP
 from fastmcp.exceptions import ToolError
@@ -28,6 +29,8 @@ class Lab(AssetFetcher):
     async def fetch(self, uri, destination):
         if "missing" in uri:
             raise FileNotFoundError(uri)
+        if "stuck" in uri:
+            await anyio.sleep_forever()
         self.fetched.append(uri)
         destination.write_text(f"from {uri}")
 
@@ -145,6 +148,10 @@ def test_cells_that_are_not_python_have_no_references():
     assert references_in(f"%%writefile a.py\nx = {LAB!r}") == references_in(f"x = = {LAB!r}") == []
 
 
+async def test_a_computed_reference_points_to_agora_fetch(site):
+    assert "agora_fetch()" in (await site.agent.run("open(f'<local>open/{1}.txt</local>')"))["error"]
+
+
 async def test_line_numbers_and_source_stay_true(site):
     reply = await site.agent.run(f"p = {LAB!r}\n\nint({LAB!r})")
     assert "line 3" in reply["stderr"] and LAB in reply["stderr"]
@@ -218,6 +225,24 @@ async def test_batches_resolve_their_code_and_each_input(site):
     first, second = (await site.agent.call("{n}_check_batch", batch_id=started["batch_id"], wait=60))["jobs"]
     assert first["result"] == ["from lab://one", "from lab://runs/a.txt"]
     assert second["status"] == "failed" and "lab://missing" in second["execution"]["error"]
+
+
+async def test_a_batch_resolves_inputs_when_its_code_has_no_reference(site):
+    inputs = [{"file": LAB}, {"file": {"nested": by_id(site.remote)}}, {"file": "<b>x</b>"}, {"file": "<blob>0</blob>"}]
+    code = "file = file['nested'] if isinstance(file, dict) else file\n"
+    code += "result = file if isinstance(file, str) else file.read_text()"
+    started = await site.agent.call("{n}_parallel_execute", code=code, inputs=inputs)
+    *good, bad = (await site.agent.call("{n}_check_batch", batch_id=started["batch_id"], wait=60))["jobs"]
+    assert [job["result"] for job in good] == ["from lab://runs/a.txt", "knots\n3\n", "<b>x</b>"]
+    assert "search_data" in bad["execution"]["error"]
+
+
+async def test_a_fetch_that_never_ends_is_given_up(site, monkeypatch):
+    monkeypatch.setattr(site.server, "max_timeout", 0.2)
+    stuck = "<local>lab://stuck</local>"
+    assert "not fetched within 0.2 s" in (await site.agent.run(f"p = {stuck!r}"))["error"]
+    with pytest.raises(ToolError, match="not fetched within"):
+        await site.agent.client.call_tool("size", {"file": stuck})
 
 
 async def test_a_custom_tool_gets_a_path_or_the_text_that_it_declares(site):

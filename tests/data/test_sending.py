@@ -5,6 +5,8 @@ import json
 import pickle
 import shutil
 import sqlite3
+import threading
+import time
 from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
@@ -22,6 +24,7 @@ from agora_workbench.code_execution.data_access import (
     DataAccessError,
     LocalFilePublisher,
     S3Publisher,
+    link_store,
     parse_destination_tag,
 )
 from agora_workbench.code_execution.data_access.link_store import LinkStore
@@ -70,6 +73,14 @@ class Named(AssetPublisher):
         self.closed = True
 
 
+class Plain(AssetPublisher):
+    def can_handle(self, destination):
+        return destination == "shelf"
+
+    def publish(self, source, destination, metadata):
+        self.seen = source.read_text(), threading.current_thread() is threading.main_thread()
+
+
 @pytest.fixture(scope="module")
 async def site(tmp_path_factory, azurite, s3):
     folder = tmp_path_factory.mktemp("sending")
@@ -80,6 +91,7 @@ async def site(tmp_path_factory, azurite, s3):
         LocalFilePublisher(folder / "published"),
         BlobPublisher(azurite.url, container, azurite.key),
         S3Publisher(bucket, "results", endpoint_url=s3.url),
+        plain := Plain(),
     ]
     server = make_server(folder, options={"publishers": publishers}, sandbox={"disk_mb": 50})
     events, publish = [], server.activity_publisher.publish_nowait
@@ -149,6 +161,12 @@ async def test_a_publisher_of_the_older_signature_is_called_by_keyword(site, to,
         ("df[1:]", "a.jsonl", bytes.decode, '{"city": "Oslo", "mm": null}\n'),
         ("df[1:]", "A.TSV", bytes.decode, "city\tmm\nOslo\t\n"),
         ("df.groupby('city').mm.count()", "a.csv", bytes.decode, "city,mm\nOslo,0\nZürich,1\n"),
+        ("df.groupby('city').city.count()", "a.csv", bytes.decode, "city_index,city\nOslo,1\nZürich,1\n"),
+        ("df[:1].set_index('city', drop=False)", "a.csv", bytes.decode, "city,mm\nZürich,1.5\n"),
+        ("df[:1].set_index([[7], 'city'], drop=False)", "a.csv", bytes.decode, "level_0,city,mm\n7,Zürich,1.5\n"),
+        ("pd.Series({2020: 1, 2024: 2}, name='n')", "a.csv", bytes.decode, "index,n\n2020,1\n2024,2\n"),
+        ("pd.Series([1, 2], range(2020, 2022))", "a.json", json.loads, {"2020": 1, "2021": 2}),
+        ("df.mm", "a.json", json.loads, [1.5, None]),
         ("df[:1]", "a.csv.gz", gzip.decompress, "city,mm\nZürich,1.5\n".encode()),
         ("df", "a.xlsx", lambda data: list(pd.read_excel(io.BytesIO(data)).city), ["Zürich", "Oslo"]),
         ("[{'a': 1}, {'b': 'x,y'}]", "a.csv", bytes.decode, 'a,b\n1,\n,"x,y"\n'),
@@ -194,6 +212,40 @@ async def test_a_bad_send_says_why_and_writes_nothing(site, data_ref, to, name, 
     reply = await send(site.agent, data_ref.format(folder=site.folder), to, name=name.format(folder=site.folder))
     assert not reply["success"] and message in reply["error"]
     assert not list(site.folder.rglob("escape.txt"))
+
+
+async def test_the_reply_says_when_an_index_is_left_out(site):
+    await site.agent.output("years = df.set_axis([2020, 2024]); named = years.rename_axis('year')")
+    assert "rename_axis" in (await send(site.agent, "years", "<local>a.csv.gz</local>"))["note"]
+    for variable, name in [("years", "a.parquet"), ("named", "a.csv"), ("df", "a.csv")]:
+        assert "note" not in await send(site.agent, variable, "local", name=name)
+
+
+async def test_a_publisher_without_async_runs_in_a_thread(site):
+    assert await link(site.agent, "digits.txt", "shelf") == "shelf"
+    assert site.plain.seen == ("0123456789", False)
+
+
+async def test_a_file_that_is_rewritten_during_its_download_never_arrives_whole(site):
+    await site.agent.output("open(agora_output('live.bin'), 'wb').write(bytes(30_000_000))")
+    async with site.http.stream("GET", await link(site.agent, "live.bin")) as response:
+        await site.agent.output("open(agora_output('live.bin'), 'r+b').write(b'1' * 30_000_000)")
+        with pytest.raises(httpx2.TransportError):
+            await response.aread()
+    await site.agent.output("os.remove(agora_output('live.bin'))")
+
+
+async def test_links_expire_while_their_session_stays_in_use(site, monkeypatch):
+    download = await link(site.agent, "digits.txt")
+    upload = (await site.agent.call("{n}_upload", name="late.txt"))["upload_url"]
+    now = time.time()
+    monkeypatch.setattr(link_store, "time", SimpleNamespace(time=lambda: now + 100 * 3600))
+    renewed = await link(site.agent, "digits.txt")
+    assert (await site.http.get(download)).status_code == 200
+    monkeypatch.setattr(link_store, "time", SimpleNamespace(time=lambda: now + 169 * 3600))
+    assert (await site.http.get(download)).status_code == 404
+    assert (await site.http.put(upload, content=b"x")).status_code == 404
+    assert (await site.http.get(renewed)).text == "0123456789"
 
 
 async def test_a_download_is_an_attachment_with_its_name_intact(site):
@@ -377,12 +429,13 @@ def test_publisher_settings_name_what_is_wrong():
         PublisherSettings(type="local", base_dir="out", bucket="b")
 
 
-def test_the_stored_format_of_links_is_read_and_a_newer_one_refused(tmp_path):
-    file = Path(shutil.copy(Path(__file__).parents[1] / "formats/links-1.db", tmp_path))
+@pytest.mark.parametrize("sample", ["links-1.db", "links-2.db"])
+def test_the_stored_format_of_links_is_read_and_a_newer_one_refused(tmp_path, sample):
+    file = Path(shutil.copy(Path(__file__).parents[1] / "formats" / sample, tmp_path))
     with closing(LinkStore(file)) as store:
         assert store.find("download", "0123abcd-db2e1ee9cd196fa5608159f2b7b22b0927709be2e").path == "plots/a.png"
     with closing(sqlite3.connect(file)) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 3")
     with pytest.raises(DataAccessError, match="newer Agora Workbench"):
         LinkStore(file).check_format()
     file.write_bytes(b"not a database" * 100)

@@ -15,7 +15,8 @@ class FileServer(ThreadingHTTPServer):
     """Serves `files`, or relays to the port `upstream`. Each GET takes the next of `faults`, if there is one:
 
     `("status", 503, headers)` refuses it, `("cut", n)` ends the connection after n bytes of the body, and
-    `("stall", n)` sets `stalled` after n bytes and waits for `release`.
+    `("stall", n)` sets `stalled` after n bytes and waits for `release`. Each of `refusals`, a status and
+    headers, answers one request of any method first.
     """
 
     daemon_threads = True
@@ -25,6 +26,7 @@ class FileServer(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.upstream = upstream
         self.files, self.faults, self.requests = {}, deque(), []
+        self.refusals = deque()
         self.etags = self.ranges = self.answers_head = True
         self.extra_headers = {}
         self.stalled, self.release = threading.Event(), threading.Event()
@@ -47,7 +49,11 @@ class _Handler(BaseHTTPRequestHandler):
         server.requests.append(
             SimpleNamespace(method=self.command, path=self.path, headers=self.headers, at=monotonic())
         )
-        fault, *details = server.faults.popleft() if server.faults and self.command == "GET" else (None,)
+        self.body = self.rfile.read(int(self.headers.get("content-length", 0)))
+        if server.refusals:
+            fault, *details = "status", *server.refusals.popleft()
+        else:
+            fault, *details = server.faults.popleft() if server.faults and self.command == "GET" else (None,)
         if fault == "status":
             status, headers, body = *details, b""
         else:
@@ -66,7 +72,7 @@ class _Handler(BaseHTTPRequestHandler):
                 server.release.wait()
                 self.wfile.write(body[first:])
 
-    do_HEAD = do_GET
+    do_HEAD = do_PUT = do_GET
 
     def _own(self):
         server = self.server
@@ -86,7 +92,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _relayed(self):
         connection = http.client.HTTPConnection("127.0.0.1", self.server.upstream)
         try:
-            connection.request(self.command, self.path, headers=dict(self.headers))
+            connection.request(self.command, self.path, self.body or None, headers=dict(self.headers))
             response = connection.getresponse()
             return response.status, {name.lower(): value for name, value in response.getheaders()}, response.read()
         finally:

@@ -134,14 +134,15 @@ class _Asset:
 
     def _install(self, file: Path) -> None:
         _make_folders(self.path.parent)
+        # The slow part comes before the move, so that a kill leaves a download to resume and not a stray draft.
+        _flush(file)
         with replacing(self.path) as draft:
             shutil.move(file, draft)
             draft.chmod(0o644)
             # A whole second survives being packed into an image, so the file is not hashed again there.
             now = int(time.time())
             os.utime(draft, (now, now))
-            with open(draft, "rb") as written:
-                os.fsync(written.fileno())
+            _flush(draft)
             self._record.unlink(missing_ok=True)
         if self.checksum:
             write_record(self._record, FORMAT, stamp=self._stamp(), sha256=self.checksum)
@@ -190,6 +191,11 @@ def _make_folders(folder: Path) -> None:
         _make_folders(folder.parent)
         folder.mkdir(exist_ok=True)
         folder.chmod(0o755)
+
+
+def _flush(path: Path) -> None:
+    with open(path, "rb") as file:
+        os.fsync(file.fileno())
 
 
 async def _sha256(path: Path) -> str:

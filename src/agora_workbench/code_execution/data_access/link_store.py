@@ -3,6 +3,7 @@
 import os
 import secrets
 import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import astuple, dataclass
@@ -11,15 +12,18 @@ from typing import Literal
 
 from .errors import DataAccessError
 
-FORMAT = 1
+FORMAT = 2
 MAX_LINKS_PER_SESSION = {"download": 10_000, "upload": 100}
+# A file that is sent again keeps its link while this much of the link's life is left.
+_REUSED_ABOVE = 0.99
+_FORMAT_1_LIFE_S = 7 * 86_400
 
 Kind = Literal["download", "upload"]
 
 _SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS links (
     token TEXT NOT NULL UNIQUE, kind TEXT NOT NULL, owner TEXT NOT NULL, session_id TEXT NOT NULL,
-    path TEXT NOT NULL, filename TEXT NOT NULL
+    path TEXT NOT NULL, filename TEXT NOT NULL, expires_at REAL NOT NULL
 );
 CREATE INDEX IF NOT EXISTS links_by_session ON links (session_id, kind, path);
 PRAGMA user_version = {FORMAT};
@@ -36,6 +40,7 @@ class Link:
     session_id: str
     path: str
     filename: str
+    expires_at: float
 
 
 class LinkStore:
@@ -45,14 +50,20 @@ class LinkStore:
         self._file = file
         self._connection: sqlite3.Connection | None = None
 
-    def add(self, id_prefix: str, kind: Kind, owner: str, session_id: str, path: str, filename: str) -> Link:
-        """A new upload link, or a file's one download link. Past the session's limit, its oldest link ends."""
-        link = Link(f"{id_prefix}-{kind[0]}{secrets.token_hex(20)}", kind, owner, session_id, path, filename)
+    def add(
+        self, id_prefix: str, kind: Kind, owner: str, session_id: str, path: str, filename: str, life_s: float
+    ) -> Link:
+        """A link that lasts `life_s` seconds. Past the session's limit, its oldest link ends."""
+        token, now = f"{id_prefix}-{kind[0]}{secrets.token_hex(20)}", time.time()
+        link = Link(token, kind, owner, session_id, path, filename, now + life_s)
         with self._transaction() as database:
-            query = "SELECT * FROM links WHERE session_id = ? AND kind = ? AND path = ? AND filename = ?"
-            if kind == "download" and (row := database.execute(query, (session_id, kind, path, filename)).fetchone()):
+            query = (
+                "SELECT * FROM links WHERE session_id = ? AND kind = ? AND path = ? AND filename = ? AND expires_at > ?"
+            )
+            same = (session_id, kind, path, filename, now + _REUSED_ABOVE * life_s)
+            if kind == "download" and (row := database.execute(query, same).fetchone()):
                 return Link(*row)
-            number = database.execute("INSERT INTO links VALUES (?, ?, ?, ?, ?, ?)", astuple(link)).lastrowid
+            number = database.execute("INSERT INTO links VALUES (?, ?, ?, ?, ?, ?, ?)", astuple(link)).lastrowid
             if kind == "upload" or (number or 0) % 100 == 0:
                 database.execute(
                     "DELETE FROM links WHERE rowid IN "
@@ -65,7 +76,8 @@ class LinkStore:
         if not self._file.exists() or not token.isascii():
             return None
         with self._transaction() as database:
-            row = database.execute("SELECT * FROM links WHERE token = ? AND kind = ?", (token, kind)).fetchone()
+            query = "SELECT * FROM links WHERE token = ? AND kind = ? AND expires_at > ?"
+            row = database.execute(query, (token, kind, time.time())).fetchone()
         return Link(*row) if row else None
 
     def remove(self, link: Link) -> None:
@@ -107,6 +119,10 @@ class LinkStore:
                 raise DataAccessError(
                     f"{self._file} has format {found}, from a newer Agora Workbench. Upgrade, or delete it."
                 )
-            connection.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; {_SCHEMA}")
+            expiry = int(time.time() + _FORMAT_1_LIFE_S)
+            upgrade = f"ALTER TABLE links ADD expires_at REAL NOT NULL DEFAULT {expiry};" if found == 1 else ""
+            connection.executescript(
+                f"PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; BEGIN IMMEDIATE; {upgrade} {_SCHEMA} COMMIT;"
+            )
             on_failure.pop_all()
         return connection

@@ -15,6 +15,7 @@ from starlette.responses import JSONResponse, Response
 from ...errors import WorkbenchError
 from .attachments import attachment
 from .link_store import Kind, Link, LinkStore
+from .steady_reading import read_unchanged
 
 if TYPE_CHECKING:
     from ..core import Core
@@ -26,7 +27,7 @@ _STATUSES = {"not_found": 404, "busy": 409, "session_closed": 409, "max_sessions
 
 
 class Links:
-    """Knowing a link is the permission to use it. Each lasts as long as its session's record."""
+    """Knowing a link is the permission to use it. Each lasts for the retention period, or until its session ends."""
 
     def __init__(self, core: Core, public_url: Callable[[], str]) -> None:
         self.store = LinkStore(core.state_dir / "links.db")
@@ -46,7 +47,8 @@ class Links:
         return f"{self._base()}/uploads/{self._add('upload', session, name, name).token}"
 
     def _add(self, kind: Kind, session: Session, path: str, filename: str) -> Link:
-        return self.store.add(self._core.id_prefix, kind, session.owner, session.id, path, filename)
+        life_s = self._core.session_config.retention_hours * 3600
+        return self.store.add(self._core.id_prefix, kind, session.owner, session.id, path, filename, life_s)
 
     def _base(self) -> str:
         with suppress(RuntimeError):  # Outside a request.
@@ -77,7 +79,7 @@ class Links:
             size=file.size_bytes,
             mime_type=file.mime_type,
             etag=f'"{file.modified_ns:x}-{file.size_bytes:x}"',
-            read=lambda start, end: host.read_file(place, "outputs", link.path, start, end),
+            read=lambda start, end: read_unchanged(host, place, "outputs", file, start, end, called=link.filename),
         )
 
     async def _upload(self, request: Request) -> Response:

@@ -14,6 +14,7 @@ from ...errors import WorkbenchError
 from ...kernel.extensions.data_references import parse_reference
 from .artifact_resolvers import ArtifactResolver, SearchIndexArtifactResolver
 from .cache import FileCache
+from .calling import call
 from .catalog_view import CatalogView
 from .closing import close_quietly
 from .errors import AccessDeniedError, BadLocationError, DataAccessError
@@ -155,7 +156,7 @@ class DataLakeDataManager:
             try:
                 if reason := getattr(resolver, "unavailable_reason", None):
                     raise BadLocationError(f"The id {artifact_id!r} cannot be looked up: {reason}")
-                uri = str(await resolver.resolve(artifact_id) or "")
+                uri = str(await call(resolver.resolve, artifact_id) or "")
                 if not uri:
                     raise BadLocationError(f"No artifact has the id {artifact_id!r}.")
             except WorkbenchError as error:
@@ -173,10 +174,12 @@ class DataLakeDataManager:
         path = real_path(scope.reach.home / given if scope else given)
         local = [self._local, *(fetcher for fetcher in fetchers if isinstance(fetcher, LocalFileFetcher))]
         roots = [root for fetcher in local for root in fetcher.allowed_roots]
-        if is_beneath(path, roots) or (scope and scope.reach.allows(path)) or (not roots and (vouched or not scope)):
-            return path
         if scope is None:
-            raise AccessDeniedError(f"{given} is outside the allowed roots. Add its folder to allowed_local_roots.")
+            if roots and not is_beneath(path, roots):
+                raise AccessDeniedError(f"{given} is outside the allowed roots. Add its folder to allowed_local_roots.")
+            return path
+        if scope.reach.allows(path, roots or ([Path("/")] if vouched else [])):
+            return path
         raise AccessDeniedError(
             f"{given} is not a file in the data catalog or under sandbox.readable_paths, so a reference cannot reach "
             "it. Use a load_path from search_data; open your session's own files by their plain path."

@@ -33,14 +33,15 @@ class Reach:
     readable: Sequence[Path] = ()
     hidden: Sequence[Path] = ()
 
-    def allows(self, path: Path) -> bool:
+    def allows(self, path: Path, more_roots: Sequence[Path] = ()) -> bool:
+        """`more_roots` are a program's own. They do not open the hidden folders either, which hold users' sessions."""
         if self.catalog.is_indexed(path):
             return True
         # The nearest rule wins: a readable folder may hold a hidden one, and the other way round.
         hiding = [folder for folder in self.hidden if path.is_relative_to(folder)]
         return any(
             path.is_relative_to(root) and not any(folder.is_relative_to(root) for folder in hiding)
-            for root in self.readable
+            for root in (*self.readable, *more_roots)
         )
 
 

@@ -9,6 +9,7 @@ import uuid
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +28,7 @@ from .publishers.base import Outgoing
 from .publishers.dispatch import choose_publisher, name_of, publish, streams
 from .publishers.peer import Envelope
 from .session_data import SessionData
+from .steady_reading import read_unchanged
 
 if TYPE_CHECKING:
     from ..core import Core
@@ -35,6 +37,10 @@ if TYPE_CHECKING:
 # A dot folder, so that what is kept for a link is not listed among the files that the code saved.
 _KEPT_FOR_LINKS = ".sent"
 _MAX_TEXT = 2 * MAX_NAME_BYTES
+_NOTES = {
+    "pickled": "Saved as a Python pickle. A name that ends in .csv, .parquet or .json gives that format.",
+    "lost_index": "Its unnamed index was taken for row numbers and left out. To keep it, name it with rename_axis.",
+}
 
 
 def is_variable_name(name: str) -> bool:
@@ -45,7 +51,7 @@ def is_variable_name(name: str) -> bool:
 class _Source:
     area: Area
     file: FileInfo
-    pickled: bool = False
+    note: str = ""
 
 
 class Sender:
@@ -130,8 +136,7 @@ class Sender:
                 async with self._data.credential(current_caller()) as (credential, _):
                     file = replace(file, credential=credential)
                     address = await publish(publisher, file, facts["destination"], metadata, self._staging)
-        note = "Saved as a Python pickle. A name that ends in .csv, .parquet or .json gives that format."
-        return {"remote_uri": address, **({"note": note} if source.pickled else {})}
+        return {"remote_uri": address, **({"note": source.note} if source.note else {})}
 
     async def _to_peer(
         self, peer: ServerPublisher, session: Session, variable: str, name: str, envelope: Envelope
@@ -194,7 +199,8 @@ class Sender:
             if not isinstance(answer, dict) or not answer.get("found"):
                 yield None
                 return
-            yield _Source(area, await self._core.host.stat_file(session.place, area, path), bool(answer.get("pickled")))
+            note = " ".join(text for key, text in _NOTES.items() if answer.get(key))
+            yield _Source(area, await self._core.host.stat_file(session.place, area, path), note)
             kept = area == "outputs"
         finally:
             if not kept:
@@ -202,20 +208,9 @@ class Sender:
                     await self._core.host.delete_file(session.place, area, path)
 
     def _outgoing(self, session: Session, source: _Source, name: str) -> Outgoing:
-        host, place, file = self._core.host, session.place, source.file
-
-        async def read() -> AsyncIterator[bytes]:
-            # The last piece is held back, so that no destination completes a file that changed on the way.
-            previous, size = b"", 0
-            async for chunk in host.read_file(place, source.area, file.name, 0, file.size_bytes):
-                if previous:
-                    yield previous
-                previous, size = chunk, size + len(chunk)
-            if size != file.size_bytes or await host.stat_file(place, source.area, file.name) != file:
-                raise DataAccessError(f"{name!r} changed while it was being sent. Send it once it is complete.")
-            yield previous
-
-        return Outgoing(name, session.id, file.size_bytes, read)
+        host, size = self._core.host, source.file.size_bytes
+        read = partial(read_unchanged, host, session.place, source.area, source.file, 0, size, called=name)
+        return Outgoing(name, session.id, size, read)
 
 
 def _relative_to_outputs(data_ref: str, session: Session) -> str:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -94,7 +94,7 @@ class SessionData:
         """How the current MCP call fetches. It needs a session only where a program makes a manager for each."""
         session = await self._core.session_for(session_id) if self._core.session_config.data_manager_factory else None
         async with self._serving(current_caller(), session) as manager:
-            yield lambda reference: _cache_path(manager, reference)
+            yield lambda reference: self._cache_path(manager, reference)
 
     @asynccontextmanager
     async def credential(self, caller: Caller) -> AsyncIterator[tuple[Any, list[AssetFetcher]]]:
@@ -155,9 +155,10 @@ class SessionData:
         """A path at which the session's kernel can read the file."""
         with holding_files():
             async with self._serving(session.caller, session) as manager:
-                if not copy and (path := await self._where_it_lies(manager, reference)):
-                    return path
-                cached = await _cache_path(manager, reference)
+                with self._time_limit(reference):
+                    if not copy and (path := await self._where_it_lies(manager, reference)):
+                        return path
+                cached = await self._cache_path(manager, reference)
             # One name for each version, so that a path that the code already holds keeps its content.
             name = f"{digest(str(cached))[:16]}/{file_name_of(cached.name)}"
             return await self._core.host.share_file(session.place, cached, name)
@@ -208,11 +209,23 @@ class SessionData:
         if not any(held.value is manager for held in self._managers.values()):
             await close_quietly(manager)
 
+    async def _cache_path(self, manager: Any, reference: str) -> Path:
+        with self._time_limit(reference):
+            try:
+                return Path(await manager.get_cache_path(reference))
+            except WorkbenchError:
+                raise
+            except Exception as error:  # A program's own manager can raise anything.
+                raise DataAccessError(f"Could not fetch {reference[:200]}: {type(error).__name__}: {error}") from error
 
-async def _cache_path(manager: Any, reference: str) -> Path:
-    try:
-        return Path(await manager.get_cache_path(reference))
-    except WorkbenchError:
-        raise
-    except Exception as error:  # A program's own manager can raise anything.
-        raise DataAccessError(f"Could not fetch {reference[:200]}: {type(error).__name__}: {error}") from error
+    @contextmanager
+    def _time_limit(self, reference: str) -> Iterator[None]:
+        """References are fetched before a cell has a deadline, and others who want the file wait behind the fetch."""
+        seconds = self._core.server.max_timeout
+        with anyio.move_on_after(seconds) as limit:
+            yield
+        if limit.cancelled_caught:
+            raise DataAccessError(
+                f"{reference[:200]} was not fetched within {seconds} s. Try again: a download from the web or cloud "
+                "storage goes on where it stopped. The operator can raise max_timeout."
+            )

@@ -16,6 +16,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 import anyio.to_thread
 
@@ -24,6 +25,7 @@ from .azure_environment import configured_azure_account
 from .credentials import ANONYMOUS, STORAGE_SCOPE, default_token_credential, fixed_secret, token_from
 from .errors import AccessDeniedError, BadLocationError, DataAccessError, SourceNotFoundError, TransientError
 from .locations import StorageLocation, parse_storage_uri
+from .throttling import ThrottledError
 
 if TYPE_CHECKING:
     from obstore.store import ObjectStore
@@ -32,7 +34,7 @@ __all__ = ["StorageLocation", "Stores", "open_store", "parse_storage_uri", "stor
 
 _TOKEN_TIMEOUT_S = 60
 _NO_TOKEN = "the credential gave no token: "
-# The client does not show us Retry-After, so its first wait is the second that services usually ask for.
+# The client does not read Retry-After, so its first wait is the second that services usually ask for.
 _RETRIES: Any = {
     "max_retries": 3,
     "backoff": {"init_backoff": timedelta(seconds=1), "max_backoff": timedelta(seconds=15), "base": 2},
@@ -114,6 +116,8 @@ def _translated(error: Exception, location: StorageLocation, resumable: bool) ->
     refusals = exceptions.PermissionDeniedError | exceptions.UnauthenticatedError
     if isinstance(error, refusals) or re.search(r"status code: 40[13]\b", summary):
         return AccessDeniedError(f"{denied}. {_CREDENTIAL_HINTS[location.provider]}")
+    if busy := re.search(r"status code: (429|503)\b", summary):
+        return ThrottledError(f"the service that holds {location.uri} is busy (HTTP {busy[1]})", _url(error, location))
     if isinstance(error, exceptions.PreconditionError):
         return TransientError("the file changed while it was being read")
     if isinstance(error, exceptions.InvalidPathError | ValueError):
@@ -121,6 +125,15 @@ def _translated(error: Exception, location: StorageLocation, resumable: bool) ->
     if resumable:
         return TransientError(summary)
     return DataAccessError(f"The storage service failed on {location.uri}: {summary}")
+
+
+def _url(error: Exception, location: StorageLocation) -> str | None:
+    """The object's address, without a signature."""
+    if location.provider == "azure":
+        return f"{_azure_endpoint(location)}/{location.container}/{quote(location.key)}"
+    # The client chooses the host. The request that failed may also have been one for a credential.
+    asked = re.search(r"Error performing \w+ (https?://[^\s?]+)", str(error))
+    return asked[1] if asked and f"/{location.container}" in asked[1] else None
 
 
 def _summary(error: Exception) -> str:
@@ -144,12 +157,17 @@ def _first_variable(*names: str) -> str | None:
     return next(filter(None, map(os.environ.get, names)), None)
 
 
+def _azure_endpoint(location: StorageLocation) -> str:
+    account = configured_azure_account()
+    configured = account.covers(location.account) and account.endpoint
+    return location.endpoint or configured or f"https://{location.account}.blob.core.windows.net"
+
+
 def _azure_store(location: StorageLocation, credential: Any, token: Callable[[Any], tuple[str, float]]) -> ObjectStore:
     from obstore.store import AzureStore
 
     account = configured_azure_account()
-    ours = account.covers(location.account)
-    endpoint = location.endpoint or (ours and account.endpoint) or f"https://{location.account}.blob.core.windows.net"
+    ours, endpoint = account.covers(location.account), _azure_endpoint(location)
     if credential is ANONYMOUS:
         credential = None
     elif location.sas:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from . import data_formats, data_transfer
-from .data_references import parse_reference, replace_in_tree, replace_in_value
+from .data_references import may_hold_reference, parse_reference, replace_in_tree, replace_in_value
 
 if TYPE_CHECKING:
     from ..runtime import Runtime
@@ -22,6 +22,7 @@ _LATE_LOOKUP = "__agora_fetch__"
 def install(runtime: Runtime, settings: dict[str, Any]) -> None:
     references = _References(runtime)
     runtime.before_cell.append(references.before_cell)
+    runtime.after_cell.append(_explain_unresolved)
     runtime.provide("agora_fetch", references.agora_fetch)
     setattr(builtins, _LATE_LOOKUP, references.agora_fetch)
     runtime.handle("data.export", lambda args: _export(runtime, args))
@@ -74,6 +75,13 @@ class _References(ast.NodeTransformer):
         return path
 
 
+def _explain_unresolved(report: dict[str, Any]) -> None:
+    """A reference that was computed, or read from a variable, reaches `open` as text."""
+    error = report.get("error") or ""
+    if may_hold_reference(error) and error.startswith(("FileNotFoundError", "OSError")):
+        report["error"] = f"{error}. Only a whole string literal becomes a path; pass any other to agora_fetch()."
+
+
 def _export(runtime: Runtime, args: dict[str, Any]) -> dict[str, Any]:
     """Write a variable to `file` in `area`: for a peer, or in the format that `name` suggests."""
     absent = object()
@@ -88,7 +96,8 @@ def _export(runtime: Runtime, args: dict[str, Any]) -> dict[str, Any]:
     if _names_a_file(value, runtime.folders["outputs"]):
         shutil.copyfile(value, path)
         return {"found": True}
-    return {"found": True, "pickled": data_formats.save(value, args["name"], path)}
+    pickled = data_formats.save(value, args["name"], path)
+    return {"found": True, "pickled": pickled, "lost_index": data_formats.loses_index(value, args["name"])}
 
 
 def _names_a_file(value: Any, outputs: str) -> bool:

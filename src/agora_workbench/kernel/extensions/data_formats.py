@@ -23,6 +23,7 @@ import cloudpickle
 _PACKERS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 _PICKLES = (".pkl", ".pickle", ".dill")
 _TEXT = (".csv", ".tsv", ".jsonl", ".ndjson", ".geojson", ".txt", ".md", ".html", ".svg")
+_FLAT = (".csv", ".tsv", ".feather", ".xlsx", ".json", ".jsonl", ".ndjson")
 _ROWS_AT_ONCE = 10_000
 
 
@@ -80,9 +81,37 @@ def _flat_frame(value: Any) -> Any:
     if frame.columns.nlevels > 1:
         frame = frame.set_axis(["_".join(str(part) for part in name if part != "") for name in frame.columns], axis=1)
     index = frame.index
-    row_numbers = index.nlevels == 1 and index.name is None and index.dtype.kind in "iu"
-    repeated = all(name in frame.columns for name in index.names)
-    return frame.reset_index(drop=row_numbers or repeated)
+    # A series is little without its labels, whereas a frame's numbers are mostly what filtering or sorting left.
+    if _has_row_numbers(frame) and (value.ndim == 2 or _counts_from_zero(index)):
+        return frame.reset_index(drop=True)
+    frame = frame.reset_index(drop=True)
+    for level in reversed(range(index.nlevels)):
+        labels, name = index.get_level_values(level), index.names[level]
+        if name is None:
+            name = "index" if index.nlevels == 1 else f"level_{level}"
+        namesakes = (frame.iloc[:, at] for at, column in enumerate(frame.columns) if column == name)
+        if not any(column.tolist() == labels.tolist() for column in namesakes):
+            while name in frame.columns:
+                name = f"{name}_index"
+            frame.insert(0, name, labels)
+    return frame
+
+
+def _has_row_numbers(frame: Any) -> bool:
+    return frame.index.nlevels == 1 and frame.index.name is None and frame.index.dtype.kind in "iu"
+
+
+def _counts_from_zero(index: Any) -> bool:
+    return index.equals(sys.modules["pandas"].RangeIndex(len(index)))
+
+
+def loses_index(value: Any, name: str) -> bool:
+    """Whether `save` leaves out numbers that may be labels, such as years."""
+    stem, suffix = os.path.splitext(name.lower())
+    if suffix in _PACKERS:
+        return loses_index(value, stem)
+    is_numbered = suffix in _FLAT and _is_a(value, "pandas", "DataFrame") and _has_row_numbers(value)
+    return is_numbered and not _counts_from_zero(value.index)
 
 
 def _rows(value: Any) -> tuple[list[Any] | None, list[Any]]:
@@ -127,6 +156,10 @@ def _frame(value: Any) -> Any:
     import pandas
 
     return pandas.DataFrame(rows, columns=header)
+
+
+def _flat_table(value: Any) -> Any:
+    return _flat_frame(value if _is_frame(value) else _frame(value))
 
 
 def _delimited(separator: str) -> Callable[[Any, str], None]:
@@ -188,9 +221,9 @@ def _from_library(value: Any) -> Any:
             raise UnsuitableError("two of its columns have one name")
         return frame.to_dict("records")
     if _is_a(value, "pandas", "Series"):
-        if type(value.index).__name__ == "RangeIndex":
+        if _has_row_numbers(value) and _counts_from_zero(value.index):
             return value.tolist()
-        return value.to_dict() if value.index.is_unique else value.to_frame()
+        return value.to_dict() if value.index.is_unique else _flat_frame(value)
     if _is_a(value, "pandas", "Period", "Interval"):
         return str(value)
     if _is_a(value, "numpy", "ndarray", "generic") or _is_a(value, "pandas", "Index"):
@@ -278,8 +311,8 @@ _WRITERS: dict[str, Callable[[Any, str], None]] = {
     ".csv": _delimited(","),
     ".tsv": _delimited("\t"),
     ".parquet": _parquet,
-    ".feather": lambda value, path: _flat_frame(_frame(value)).rename(columns=str).to_feather(path),
-    ".xlsx": lambda value, path: _flat_frame(_frame(value)).to_excel(path, index=False),
+    ".feather": lambda value, path: _flat_table(value).rename(columns=str).to_feather(path),
+    ".xlsx": lambda value, path: _flat_table(value).to_excel(path, index=False),
     ".json": _json,
     ".jsonl": _json_lines,
     ".ndjson": _json_lines,

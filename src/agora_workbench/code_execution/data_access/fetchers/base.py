@@ -10,6 +10,7 @@ from typing import Any
 
 import anyio.to_thread
 
+from ..calling import call
 from ..files import DiskFullError, disk_errors
 from ..locations import redact
 from ..partial import PartialFile
@@ -52,9 +53,9 @@ async def fetch_either_way(fetch: Callable[..., Any], uri: str, destination: Pat
     try:
         inspect.signature(fetch).bind(uri, destination)
     except TypeError:
-        content = await fetch(uri)
+        content = await call(fetch, uri)
     else:
-        content = await fetch(uri, destination)
+        content = await call(fetch, uri, destination)
     if isinstance(content, bytes | bytearray | memoryview) and not destination.exists():
         await anyio.to_thread.run_sync(destination.write_bytes, content)
 

@@ -15,6 +15,7 @@ from ..errors import AccessDeniedError, BadLocationError, DataAccessError, Trans
 from ..files import CHUNK_BYTES
 from ..locations import StorageLocation, parse_storage_uri, redact
 from ..partial import PartialFile, version_label
+from ..retries import with_retries
 from ..storage import Stores, storage_errors
 from .base import ResumingFetcher
 
@@ -47,7 +48,7 @@ class CloudFetcher(ResumingFetcher):
         return location is not None and location.provider == self.provider
 
     async def current_version(self, uri: str) -> str | None:
-        _, _, meta = await self._find(uri)
+        _, _, meta = await with_retries(lambda: self._find(uri), redact(uri))
         return version_label(_version(meta), meta["size"])
 
     async def _find(self, uri: str) -> tuple[StorageLocation, ObjectStore, ObjectMeta]:

@@ -1,9 +1,11 @@
 """Choosing a fetcher, and calling it whichever way it was written."""
 
+import secrets
 from collections.abc import Iterable
 from typing import Any
 
 from ....errors import WorkbenchError
+from ..calling import call
 from ..errors import AccessDeniedError, BadLocationError, DataAccessError, SourceNotFoundError, TransientError
 from ..files import disk_errors
 from ..locations import redact
@@ -49,7 +51,7 @@ async def version_of(fetcher: AssetFetcher, uri: str) -> str | None:
     if not is_built_in(fetcher) and not _is_custom(fetcher, "current_version"):
         return None
     try:
-        return await fetcher.current_version(uri)
+        return await call(fetcher.current_version, uri)
     except WorkbenchError:
         raise
     except Exception as error:  # An operator's fetcher can raise anything.
@@ -70,21 +72,24 @@ async def download(fetcher: AssetFetcher, uri: str, partial: PartialFile) -> Non
 
 async def _ask_custom(fetcher: AssetFetcher, uri: str, partial: PartialFile) -> None:
     to_file = getattr(type(fetcher), "fetch_to_file", None)
+    # A path of its own, because an abandoned attempt's thread may still write to the one that it was given.
+    target = partial.path.with_name(f"{secrets.token_hex(4)}-{partial.path.name}")
     try:
         with disk_errors(partial.folder.parent):
             partial.clear()
             if to_file in (None, AssetFetcher.fetch_to_file, ResumingFetcher.fetch_to_file):
-                await fetch_either_way(fetcher.fetch, uri, partial.path)
+                await fetch_either_way(fetcher.fetch, uri, target)
             else:
-                await fetcher.fetch_to_file(uri, partial.path)
+                await call(fetcher.fetch_to_file, uri, target)
     except WorkbenchError:
         raise
     except Exception as error:  # An operator's fetcher can raise anything.
         raise _translated(fetcher, uri, error) from error
-    if not partial.path.is_file():
+    if not target.is_file():
         raise DataAccessError(
             f"{type(fetcher).__name__}.fetch wrote no file, and returned no bytes, for {redact(uri)}."
         )
+    target.replace(partial.path)
     if partial.path.is_symlink() or partial.path.stat().st_nlink > 1:
         await partial.detach()
 

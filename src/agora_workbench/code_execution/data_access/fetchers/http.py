@@ -28,10 +28,16 @@ class HttpFetcher(ResumingFetcher):
             async with _request(method, uri, headers) as response:
                 return version_label(_validator(response), _whole_size(response))
 
-        try:
-            return await ask("HEAD", {})
-        except DataAccessError:  # Some servers refuse HEAD, and a signed URL is good for GET only.
-            return await with_retries(lambda: ask("GET", {"Range": "bytes=0-0"}), redact(uri))
+        async def ask_either_way() -> str | None:
+            try:
+                return await ask("HEAD", {})
+            except DataAccessError as error:
+                if isinstance(error, TransientError) and error.retry_after:
+                    raise
+            # Some servers refuse HEAD, and a signed URL is good for GET only.
+            return await ask("GET", {"Range": "bytes=0-0"})
+
+        return await with_retries(ask_either_way, redact(uri))
 
     async def _attempt(self, uri: str, partial: PartialFile) -> None:
         # Without a strong validator or a checksum, a changed file could be joined to the start of the old one.

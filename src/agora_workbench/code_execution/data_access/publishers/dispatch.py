@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ....errors import ConfigError, WorkbenchError
+from ..calling import call
 from ..errors import BadLocationError, DataAccessError
 from ..files import write_chunks
 from .base import AssetPublisher, Outgoing, StreamingPublisher
@@ -52,8 +53,10 @@ async def publish(publisher: AssetPublisher, file: Outgoing, to: str, metadata: 
         await write_chunks(copy, file.read())
         try:
             if _takes_session_id(publisher):
-                return str(await publisher.publish(local_path=copy, name=file.name, session_id=file.session_id))
-            return str(await publisher.publish(copy, to, metadata))
+                address = await call(publisher.publish, local_path=copy, name=file.name, session_id=file.session_id)
+            else:
+                address = await call(publisher.publish, copy, to, metadata)
+            return to if address is None else str(address)
         except WorkbenchError:
             raise
         except Exception as error:  # An operator's publisher can raise anything.

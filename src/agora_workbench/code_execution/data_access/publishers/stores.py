@@ -11,6 +11,7 @@ from ..errors import AccessDeniedError, DataAccessError
 from ..fetchers.local import real_path
 from ..files import write_chunks
 from ..locations import StorageLocation
+from ..retries import with_retries
 from ..storage import Stores, storage_errors
 from .base import Outgoing, StreamingPublisher
 
@@ -108,6 +109,10 @@ def _prefix(folder: str) -> str:
 
 
 async def _upload(stores: Stores, location: StorageLocation, credential: Any, file: Outgoing) -> None:
+    await with_retries(lambda: _try_upload(stores, location, credential, file), location.uri, verb="store")
+
+
+async def _try_upload(stores: Stores, location: StorageLocation, credential: Any, file: Outgoing) -> None:
     store = await stores.get(location, credential)
     kind, packing = mimetypes.guess_type(file.name)
     attributes: Any = {"Content-Type": kind if kind and not packing else "application/octet-stream"}
