@@ -1,6 +1,7 @@
-"""A local stand-in for Azure AI Search and Azure OpenAI embeddings. It checks requests as their REST references do."""
+"""A local stand-in for Azure AI Search and Azure OpenAI embeddings. It follows the search API of 2024-07-01."""
 
 import json
+import operator
 import re
 import threading
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ class Service:
         self.url = ""
         self.definitions, self.documents = {}, {}
         self.throttle = 0
+        self.page_size = 1000
         self.refuse_documents = 0
 
     def answer(self, method, target, headers, body):
@@ -46,11 +48,12 @@ class Service:
         for field in body["fields"]:
             if field["type"] == "Collection(Edm.Single)":
                 assert field["searchable"] and field["vectorSearchProfile"] in [p["name"] for p in search["profiles"]]
+                assert not any(field.get(use, True) for use in ("filterable", "sortable", "facetable"))
         fields = {field["name"]: field for field in body["fields"]}
         assert all(fields.get(key) == old for key, old in self.definitions.get(name, {}).items()), "fields are fixed"
-        self.definitions[name] = fields
+        status, self.definitions[name] = 200 if name in self.definitions else 201, fields
         self.documents.setdefault(name, {})
-        return 201, body
+        return status, body
 
     def _index(self, name, body):
         assert 0 < len(body["value"]) <= 1000
@@ -71,9 +74,9 @@ class Service:
     def _search(self, name, body):
         fields, documents = self.definitions[name], list(self.documents[name].values())
         for clause in body["filter"].split(" and "):
-            field, value = re.fullmatch(r"(\w+) eq '((?:[^']|'')*)'", clause).groups()
+            field, test, value = re.fullmatch(r"(\w+) (eq|gt) '((?:[^']|'')*)'", clause).groups()
             assert fields[field]["filterable"]
-            documents = [each for each in documents if each[field] == value.replace("''", "'")]
+            documents = [each for each in documents if getattr(operator, test)(each[field], value.replace("''", "'"))]
         assert body["search"] == "*" or not re.search(r"""[-+|"*()\\~]""", body["search"]), "an operator"
         hits = []
         for document in documents:
@@ -85,7 +88,13 @@ class Service:
             if score:
                 hits.append({"@search.score": score, **{key: document[key] for key in body["select"].split(",")}})
         hits.sort(key=lambda hit: -hit["@search.score"])
-        return 200, {"value": hits[body.get("skip", 0) :][: body["top"]]}
+        if order := body.get("orderby"):
+            assert fields[order]["sortable"]
+            hits.sort(key=lambda hit: hit[order])
+        skip, size = body.get("skip", 0), self.page_size
+        hits = hits[skip:][: body["top"]]
+        rest = {"@search.nextPageParameters": {**body, "skip": skip + size, "top": body["top"] - size}}
+        return 200, {"value": hits[:size], **(rest if len(hits) > size else {})}
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import pytest
 from agora_workbench.code_execution.auth import NoOpCredentialProvider
 from agora_workbench.code_execution.tools.search import AzureAIToolSearchBackend
 from agora_workbench.code_execution.tools.tool_search import ToolInfo
+from agora_workbench.discovery import azure_search as backend_module
 from agora_workbench.discovery.finder import ToolFinder
 from tests.discovery.azure_search_server import KEY, TOKEN, azure_search
 
@@ -57,6 +58,15 @@ async def test_a_vectorizer_adds_search_by_meaning(service, monkeypatch):
 async def test_throttling_and_partly_failed_batches_are_retried(service):
     service.throttle, service.refuse_documents = 2, 2
     assert await search("grid") == [["solve_grid"], ["grid-study"]]
+
+
+async def test_answers_in_pages_are_followed_to_their_end(service, monkeypatch):
+    monkeypatch.setattr(backend_module, "_PAGE", 5)
+    service.page_size = 2
+    many = [ToolInfo(f"tool{number}", "Solve a network.", "lab") for number in range(12)]
+    assert len((await search("network", many))[0]) == 5
+    await search("network", many[:1])
+    assert sorted(each["name"] for each in service.documents["tools-my-lab"].values()) == ["grid-study", "tool0"]
 
 
 async def test_a_token_is_used_without_a_key(service, monkeypatch):

@@ -113,8 +113,8 @@ class AzureAIToolSearchBackend(ToolSearchBackend):
                 body["vectorQueries"] = [{"kind": "vector", "vector": vector, "fields": "vector", "k": max(top, 50)}]
         except EmbeddingError as error:
             logger.warning("This tool search used keywords only. %s", error)
-        reply = await self._request("POST", self._uploaded_to or "", "/docs/search.post.search", body)
-        hits = [(self._documents.get(hit["id"]), hit.get("@search.score")) for hit in reply["value"]]
+        found = await self._query(self._uploaded_to or "", body)
+        hits = [(self._documents.get(hit["id"]), hit.get("@search.score")) for hit in found]
         return [document.scored(score) for document, score in hits if document and document.is_in(category)][:top]
 
     async def close(self) -> None:
@@ -141,11 +141,23 @@ class AzureAIToolSearchBackend(ToolSearchBackend):
     async def _stale_keys(self, index: str) -> list[str]:
         keys: list[str] = []
         while True:
-            body = {"search": "*", "filter": self._own_documents(), "select": "id", "top": _PAGE, "skip": len(keys)}
-            page = (await self._request("POST", index, "/docs/search.post.search", body))["value"]
+            # By key, because hits of equal score come in no fixed order.
+            later = self._own_documents() + (f" and id gt '{keys[-1]}'" if keys else "")
+            body = {"search": "*", "filter": later, "orderby": "id", "select": "id", "top": _PAGE}
+            page = await self._query(index, body)
             keys += (hit["id"] for hit in page)
             if len(page) < _PAGE:
                 return [key for key in keys if key not in self._documents]
+
+    async def _query(self, index: str, body: dict[str, Any]) -> list[dict[str, Any]]:
+        """The service may answer with fewer than `top` hits, and the request for the rest."""
+        hits: list[dict[str, Any]] = []
+        request, top = body, body["top"]
+        while request and len(hits) < top:
+            reply = await self._request("POST", index, "/docs/search.post.search", request)
+            hits += reply["value"]
+            request = reply.get("@search.nextPageParameters") if reply["value"] else None
+        return hits
 
     async def _apply(self, index: str, actions: Sequence[dict[str, Any]]) -> None:
         """A batch can fail in part (status 207), and then says which of its documents to send again."""
@@ -168,7 +180,7 @@ class AzureAIToolSearchBackend(ToolSearchBackend):
         try:
             response = await client.request(method, url, json=body, headers=headers)
             for attempt in range(1, _ATTEMPTS):
-                if response.status_code in (429, 503):
+                if response.status_code in (409, 429, 503):  # 409: another replica is defining the index.
                     asked = response.headers.get("retry-after", "")
                     await anyio.sleep(min(int(asked), 10) if asked.isdecimal() else 0.5 * attempt)
                     response = await client.request(method, url, json=body, headers=headers)
@@ -207,7 +219,7 @@ def _definition(name: str, dimensions: int) -> dict[str, Any]:
         uses = {"searchable": searchable, "filterable": not searchable, "sortable": False, "facetable": False}
         return {"name": field, "type": "Edm.String", **uses, **more}
 
-    fields = [text("id", key=True), text("owner"), text("kind"), text("name")]
+    fields = [text("id", key=True, sortable=True), text("owner"), text("kind"), text("name")]
     fields += (text(field, searchable=True, analyzer="en.microsoft") for field in ("words", "description", "details"))
     definition: dict[str, Any] = {
         "name": name,
@@ -216,8 +228,8 @@ def _definition(name: str, dimensions: int) -> dict[str, Any]:
         "defaultScoringProfile": "fields",
     }
     if dimensions:
-        vector = {"searchable": True, "dimensions": dimensions, "vectorSearchProfile": "cosine"}
-        fields.append({"name": "vector", "type": "Collection(Edm.Single)", **vector})
+        vector = {"type": "Collection(Edm.Single)", "dimensions": dimensions, "vectorSearchProfile": "cosine"}
+        fields.append(text("vector", searchable=True, **vector))
         definition["vectorSearch"] = {
             "algorithms": [{"name": "hnsw", "kind": "hnsw", "hnswParameters": {"metric": "cosine"}}],
             "profiles": [{"name": "cosine", "algorithm": "hnsw"}],
