@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 import textwrap
@@ -172,6 +173,37 @@ def test_all_chooses_the_tools(tmp_path):
     write(tmp_path, {"t.py": "from more import c\n__all__ = ['a']\n__all__ += ['c']\ndef a(): ...\ndef b(): ..."})
     write(tmp_path, {"more.py": "def c(): ...\ndef d(): ..."})
     assert list(tools_of(tmp_path, "t.py")) == ["a", "c"]
+
+
+def test_text_that_utf8_lacks_does_not_spoil_the_listing(tmp_path):
+    write(tmp_path, {"t.py": r'def f(mark="\ud800"): "Strip \ud800."'})
+    assert b"Strip ?." in json.dumps(catalog_entry(tools_of(tmp_path, "t.py")["f"]), ensure_ascii=False).encode()
+
+
+@pytest.mark.parametrize(
+    ("expression", "shared"),
+    [
+        ("Path(__file__).parent / 'a.csv'", ["a.csv"]),
+        ("Path(__file__).resolve().with_name('a.csv').read_text()", ["a.csv"]),
+        ("os.path.join(os.path.dirname(os.path.abspath(__file__)), 'data', 'b.csv')", ["b.csv"]),
+        ("os.path.dirname(__file__) + '/a.csv'", ["a.csv"]),
+        ("DATA / 'b.csv'", ["b.csv"]),
+        ("DATA / name", []),
+        ("{'a.csv': 1}", []),
+        ("HERE / '.env', HERE / 'workbench.yaml', HERE.parent / 'outside.csv', HERE / 'missing.csv'", []),
+    ],
+)
+def test_a_file_shares_the_data_files_that_it_opens_beside_itself(tmp_path, expression, shared):
+    source = f"def f(name):\n    return {expression}\nHERE = Path(__file__).parent\nDATA = HERE / 'data'"
+    write(tmp_path / "lab", {"t.py": source, **dict.fromkeys(["a.csv", "data/b.csv", ".env", "workbench.yaml"], "")})
+    write(tmp_path, {"outside.csv": ""})
+    assert [path.name for path in read_source("lab/t.py", tmp_path).readable] == ["t.py", *shared]
+
+
+def test_a_file_named_without_its_suffix_is_not_taken_for_a_package(tmp_path):
+    write(tmp_path, {"analysis.py": "def a(): ..."})
+    source = read_source("analysis", tmp_path)
+    assert ([tool.name for tool in source.tools], source.requirement) == (["a"], "")
 
 
 def test_a_file_shares_only_the_neighbours_that_it_imports(tmp_path):

@@ -35,6 +35,15 @@ def test_skills_load_as_people_save_them(tmp_path, form):
     assert skill.domain == "weather" and skill.content.strip().startswith("---") and "# Rain" in skill.content
 
 
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [("Use on sample #4: it's odd", "Use on sample #4: it's odd"), ("Rain  # to do", "Rain"), (">\n  A #1", "A #1")],
+)
+def test_a_hash_in_a_description_is_not_a_comment(tmp_path, written, meant):
+    write(tmp_path, {"a.md": f"---\nname: a\ndescription: {written}\n---"})
+    assert discover_skills(tmp_path)[0].description == meant
+
+
 def test_loose_files_are_found_in_order_with_the_default_domain(tmp_path):
     write(tmp_path / "chem/skills", {"b.md": "---\nname: 2024\n---", "a/c.md": CLEAN})
     skills = discover_skills(tmp_path / "chem/skills")

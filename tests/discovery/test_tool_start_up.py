@@ -40,6 +40,24 @@ async def test_broken_and_clashing_tools_are_reported_and_the_rest_work(tmp_path
     assert [tool.name for tool in registry.tools] == ["declared"]
 
 
+async def test_a_tool_reads_the_file_beside_it_and_the_operator_hears_of_the_rest(tmp_path, caplog):
+    source = """
+        from pathlib import Path
+        HERE = Path(__file__).parent
+        def slope(): return float((HERE / "slope.txt").read_text())
+        def run(name): return (HERE / "runs" / name).read_text(), (HERE / "open" / name).read_text()
+        def offset(): return open("offset.txt").read()
+        """
+    data = dict.fromkeys(["slope.txt", "offset.txt", "runs/a", "open/a"], "2")
+    write(tmp_path, {"fit.py": source, "constants.py": "G = float(9.8)", **data})
+    sandbox = {"readable_paths": [tmp_path / "open"]}
+    async with serve(tmp_path, tools=["fit.py", "constants.py"], sandbox=sandbox) as agent:
+        assert await agent.output("slope()") == "2.0"
+    assert f"uses {tmp_path}/runs, which sessions cannot read" in caplog.text and f"{tmp_path}/open" not in caplog.text
+    assert "Write Path(__file__).parent / 'offset.txt'" in caplog.text
+    assert "constants.py has no public functions" in caplog.text
+
+
 async def test_a_large_registry_is_left_to_search(tmp_path):
     write(tmp_path, {"many.py": "\n".join(f"def step_{n}(): return {n}" for n in range(60))})
     async with serve(tmp_path, tools=["many.py"]) as agent:

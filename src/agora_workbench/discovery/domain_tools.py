@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from . import kernel_settings
+from .functions import reported_tool
 from .tool_registry import ToolRegistry
 from .tool_schema import ToolDefinition
 from .tool_sources import ToolSource, locate_module, read_installed, read_source
@@ -39,6 +40,22 @@ class DomainTools:
             read_installed(source, prefix)
         self._add_plain_functions(waiting)
 
+    @property
+    def has_variables(self) -> bool:
+        """Whether a kernel may find more tools than the source shows."""
+        return any(source.variables for source in self.sources)
+
+    def add_found(self, reports: Sequence[dict[str, Any]]) -> None:
+        """Take in the functions that a kernel found among the variables."""
+        for report in reports:
+            for source in self.sources:
+                variable = {key: report[key] for key in ("name", "module", "listed")}
+                if variable in source.variables:
+                    source.variables.remove(variable)
+                    source.tools.append(tool := reported_tool(report))
+                    self.registry.register_tool(tool)
+                    break
+
     def readable(self) -> list[Path]:
         """The files and folders that kernels import tools from, outside their environment."""
         return [*self._modules_at_home().values(), *(path for source in self.sources for path in source.readable)]
@@ -55,14 +72,26 @@ class DomainTools:
             "tools": [kernel_settings.declared_function(tool) for tool in kept(self._declared())],
         }
         plain = (
-            {"modules": _texts(source.modules), "tools": [*map(kernel_settings.plain_function, kept(source.tools))]}
+            {
+                "modules": _texts(source.modules),
+                "tools": [*map(kernel_settings.plain_function, kept(source.tools))],
+                "variables": [variable for variable in source.variables if variable["name"] not in winners],
+            }
             for source in self.sources
         )
         return {"sources": [declared, *plain]}
 
-    def problems(self, helpers: Collection[str]) -> list[str]:
+    def problems(self, helpers: Collection[str], readable: Collection[Path]) -> list[str]:
         """What an operator should know about the files and the names. `helpers` are the kernel's own functions."""
-        found = [problem for source in self.sources for problem in source.problems]
+        found = [problem for source in self.sources for problem in (*source.problems, *source.warnings)]
+        found += (
+            f"{source.entry} uses {folder}, which sessions cannot read. Add it to sandbox.readable_paths."
+            for source in self.sources
+            for folder in source.unshared
+            if not any(folder.resolve().is_relative_to(root.resolve()) for root in readable)
+        )
+        empty = (source.entry for source in self.sources if not (source.tools or source.problems))
+        found += (f"{entry} has no public functions, so it adds no tools." for entry in empty)
         earlier: dict[str, ToolDefinition] = {}
         for tool in self.registry.tools:
             called = f"The tool '{tool.name}' of {tool.module}"

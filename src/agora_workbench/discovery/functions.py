@@ -35,6 +35,8 @@ class SourceModule:
     path: Path
     functions: dict[str, Function] = field(default_factory=dict)
     classes: set[str] = field(default_factory=set)
+    # Variables that may hold a function, and whether the source makes that likely.
+    variables: dict[str, bool] = field(default_factory=dict)
     # A name in this module, and the dotted name that it was imported from.
     aliases: dict[str, str] = field(default_factory=dict)
     star_imports: list[str] = field(default_factory=list)
@@ -42,6 +44,7 @@ class SourceModule:
     exported: list[str] | None = None
     # The top-level modules that are imported anywhere in the file.
     imports: set[str] = field(default_factory=set)
+    tree: ast.Module | None = None
     # The most leading dots of any import.
     relative_depth: int = 0
     # Why the file cannot be parsed, and the functions that it seems to hold.
@@ -64,6 +67,7 @@ def read_module(name: str, path: Path) -> SourceModule:
         module.problem = f"{type(error).__name__}: {error}{advice}"
         module.lost_functions = re.findall(r"(?m)^(?:async )?def ([^\W_]\w*)", source)
         return module
+    module.tree = tree
     for node in _top_level(tree.body):
         _record(node, module)
     for node in ast.walk(tree):
@@ -114,11 +118,22 @@ def _record(node: ast.stmt, module: SourceModule) -> None:
                 module.exported = None if earlier is None else [*earlier, *map(str, ast.literal_eval(node.value))]
             except (ValueError, TypeError):
                 module.exported = None
+        elif isinstance(node.value, ast.Call | ast.Lambda | ast.Name | ast.Attribute):
+            for each in node.targets if isinstance(node, ast.Assign) else [target]:
+                if isinstance(each, ast.Name):
+                    module.variables[each.id] = _makes_a_function(node.value, module)
+
+
+def _makes_a_function(value: ast.expr, module: SourceModule) -> bool:
+    if isinstance(value, ast.Call):
+        called = ast.unparse(value.func)
+        return called.endswith(("partial", "vectorize", "jit")) or called.startswith(("lru_cache", "functools."))
+    return isinstance(value, ast.Lambda) or (isinstance(value, ast.Name) and value.id in module.functions)
 
 
 def define_tool(name: str, function: Function, defined_in: SourceModule, module: str) -> ToolDefinition:
     """The tool that the kernel finds as `name` in `module`."""
-    doc = parse_docstring(ast.get_docstring(function) or "")
+    doc = parse_docstring((ast.get_docstring(function) or "").encode(errors="replace").decode())
     arguments = function.args
     positional = [*arguments.posonlyargs, *arguments.args]
     defaults = [*[None] * (len(positional) - len(arguments.defaults)), *arguments.defaults, *arguments.kw_defaults]
@@ -154,6 +169,18 @@ def define_tool(name: str, function: Function, defined_in: SourceModule, module:
     )
     tool._signature = _signature(name, function)
     return tool
+
+
+def reported_tool(report: dict[str, Any]) -> ToolDefinition:
+    """A function that a kernel found in a variable, from the `parameters` and `doc` that it read there."""
+    name, module = report["name"], report["module"]
+    try:
+        [function] = ast.parse(f"{'async ' if report['is_async'] else ''}def _{report['parameters']}: ...").body
+    except (SyntaxError, ValueError):
+        return undescribed_tool(name, module)
+    assert isinstance(function, Function)
+    function.body.insert(0, ast.Expr(ast.Constant(report["doc"])))
+    return define_tool(name, function, SourceModule(module, Path()), module)
 
 
 def undescribed_tool(name: str, module: str) -> ToolDefinition:
@@ -197,7 +224,7 @@ def _default(node: ast.expr | None) -> Any:
         return None
     try:
         value = ast.literal_eval(node)
-        json.dumps(value)
+        json.dumps(value, ensure_ascii=False).encode()
     except (ValueError, TypeError):
         return Expression(ast.unparse(node))
     return value

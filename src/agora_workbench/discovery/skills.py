@@ -25,6 +25,7 @@ _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTA
 _UNPRINTABLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # A `key: value` line with the more deeply indented lines that continue its value.
 _PLAIN_FIELD = re.compile(r"^( *)([\w-]+):[ \t]+(\S.*(?:\n\1[ \t]+\S.*)*)", re.MULTILINE)
+_HASH_IN_PROSE = re.compile(r"""description:\s+[^\s"'|>\[].*\s#\S""", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -167,6 +168,8 @@ def _front_matter(content: str) -> dict[str, Any]:
     text = textwrap.dedent(re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(2), text))
     # Prose that starts on the next line and holds a colon would be read as a mapping.
     text = re.sub(r"(?m)^description:[ \t]*\n +(?![- ])", "description: ", text)
+    # YAML would cut "Use on sample #4 and later" short, taking the rest for a comment.
+    text = _PLAIN_FIELD.sub(lambda field: _quoted(field) if _HASH_IN_PROSE.match(field[0]) else field[0], text)
     try:
         try:
             fields = _load_yaml(text)
@@ -187,12 +190,17 @@ def _load_yaml(text: str) -> Any:
 
 def _quote_if_invalid(match: re.Match[str]) -> str:
     """Mend prose that YAML refuses, as in `description: Use when: it rains`."""
-    indent, key, value = match.groups()
+    _, key, value = match.groups()
     try:
         _load_yaml(match[0])
     except yaml.YAMLError:
         # A list or a quotation that is never closed is a mistake, not prose.
         closer = {"[": "]", "{": "}", '"': '"', "'": "'"}.get(value[0], "")
         if key not in ("name", "states", "metadata") and closer in value[1:]:
-            return f"{indent}{key}: '{' '.join(value.split()).replace(chr(39), chr(39) * 2)}'"
+            return _quoted(match)
     return match[0]
+
+
+def _quoted(match: re.Match[str]) -> str:
+    indent, key, value = match.groups()
+    return f"{indent}{key}: '{' '.join(value.split()).replace(chr(39), chr(39) * 2)}'"

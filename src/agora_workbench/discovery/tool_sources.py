@@ -1,5 +1,6 @@
 """Find the tools in a file, a folder or a package, and what a kernel needs in order to import them."""
 
+import ast
 import os
 import re
 import sys
@@ -7,9 +8,11 @@ import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from ..errors import ConfigError
 from .functions import Function, SourceModule, define_tool, read_module, undescribed_tool
+from .neighbours import named_paths
 from .tool_schema import ToolDefinition
 
 MAX_FILES = 2000
@@ -24,10 +27,15 @@ class ToolSource:
 
     entry: str
     tools: list[ToolDefinition] = field(default_factory=list)
+    # Names that are tools if a kernel finds a function in them: each has a `name`, a `module`, and is `listed` or not.
+    variables: list[dict[str, Any]] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     # Top-level modules that are not installed, with the file or folder of each.
     modules: dict[str, Path] = field(default_factory=dict)
     readable: list[Path] = field(default_factory=list)
+    # Folders that the code uses and that `readable` lacks.
+    unshared: list[Path] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     # What to install. Unless it is a local project, its tools are known only after `read_installed`.
     requirement: str = ""
     awaits_environment: bool = False
@@ -39,6 +47,9 @@ def read_source(entry: str, home: Path) -> ToolSource:
     path = Path(os.path.abspath(home / os.path.expanduser(entry)))
     if not entry.strip():
         raise ConfigError("tools: an entry is empty. Give a Python file, a folder or a package.")
+    # `tools: [analysis]` means the file beside it, and must not install a stranger's package of that name.
+    if not os.path.exists(path) and os.path.isfile(f"{path}.py"):
+        path = Path(f"{path}.py")
     if not os.path.exists(path):
         _note_package(source, path)
     elif path.is_file() and path.name.endswith(_ARCHIVES):
@@ -53,11 +64,9 @@ def read_source(entry: str, home: Path) -> ToolSource:
         source.readable.append(path / "src" if (path / "src").is_dir() else path)
         for name, location in _project_modules(path).items():
             _add_tools(source, _Modules({name: location}), name)
-        source.awaits_environment = not source.tools and not source.problems
+        source.awaits_environment = not (source.tools or source.variables or source.problems)
     else:
         _read_folder(source, path)
-    if not (source.tools or source.problems or source.awaits_environment):
-        source.problems.append(f"{entry} has no public functions, so it adds no tools.")
     return source
 
 
@@ -71,7 +80,7 @@ def read_installed(source: ToolSource, prefix: Path) -> None:
         if location := next(filter(None, (locate_module(folder, top) for folder in folders)), None):
             _add_tools(source, _Modules({top: location}), name)
     source.awaits_environment = False
-    if not (source.tools or source.problems):
+    if not (source.tools or source.variables or source.problems):
         source.problems.append(
             f"No public functions were found for '{source.entry}' in the kernel's environment. "
             "Name a Python file, a folder, a package to install, or a dotted module of one of the dependencies."
@@ -147,15 +156,25 @@ class _Modules:
 
 def _add_tools(source: ToolSource, modules: _Modules, name: str) -> None:
     seen: set[tuple[str, Function]] = set()
+    only = Path(source.entry).stem
     for module in modules.walk(name):
         if module.problem:
             source.problems.append(f"The tools in {module.path} cannot be described: {module.problem}")
             # The kernel has the last word: its Python may be newer than ours.
             source.tools += (undescribed_tool(name, module.name) for name in module.lost_functions)
-        for tool_name, function, defined_in in modules.public(module):
+        public = list(modules.public(module))
+        for tool_name, function, defined_in in public:
             if (tool_name, function) not in seen:
                 seen.add((tool_name, function))
                 source.tools.append(define_tool(tool_name, function, defined_in, module.name))
+        # A script with no sign of a function is not imported, since that would run it.
+        if public or module.exported or any(module.variables.values()) or (module.functions and module.name == only):
+            known = {*module.classes, *(tool_name for tool_name, _, _ in public)}
+            source.variables += (
+                {"name": each, "module": module.name, "listed": module.exported is not None}
+                for each in dict.fromkeys(module.variables if module.exported is None else module.exported)
+                if each not in known and each.isidentifier() and not each.startswith("_")
+            )
 
 
 def _read_file(source: ToolSource, path: Path) -> None:
@@ -170,6 +189,8 @@ def _read_file(source: ToolSource, path: Path) -> None:
         source.modules[name] = path
         _add_neighbours(source, module, path.parent)
         source.readable += source.modules.values()
+        for file in (each for each in source.modules.values() if each.is_file()):
+            _add_data(source, file)
         _add_tools(source, _Modules(source.modules), name)
 
 
@@ -203,6 +224,21 @@ def _add_neighbours(source: ToolSource, module: SourceModule, folder: Path) -> N
             source.modules[name] = location
             for file in [location] if location.is_file() else sorted(location.rglob("*.py"))[:MAX_FILES]:
                 _add_neighbours(source, read_module(name, file), folder)
+
+
+def _add_data(source: ToolSource, file: Path) -> None:
+    """Share the files that a module opens beside itself, and note what it cannot have."""
+    try:
+        paths, folder = named_paths(read_module("", file).tree or ast.Module([], [])), file.parent
+    except RecursionError:  # Generated code can chain thousands of terms.
+        return
+    source.readable += paths.files(folder)
+    source.unshared += paths.folders(folder)
+    source.warnings += (
+        f"{file} opens '{path.relative_to(folder)}' from the working folder, which is each session's own. "
+        f"Write Path(__file__).parent / '{path.relative_to(folder)}'."
+        for path in paths.misplaced(folder)
+    )
 
 
 def _public_children(folder: Path) -> list[str]:

@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from . import tracebacks
+from .tool_objects import callable_in
 
 IMPORT_SECONDS = 120
 
@@ -79,9 +80,16 @@ class ToolModules:
             function = getattr(self._import_once(module), name, None)
         if isinstance(function, ModuleType):  # `package.name` is a module with a function of the same name.
             function = getattr(function, name, None)
-        if not callable(function):
+        function = callable_in(function, name)
+        if function is not None and not callable(function):
+            raise ImportError(f"'{name}' in module '{module}' is a {type(function).__name__}, which cannot be called")
+        if function is None:
             raise ImportError(f"module '{module}' has no function '{name}'")
         return function
+
+    def variable(self, module: str, name: str) -> Any:
+        """Whatever `module` calls `name`, or None. Raises `ImportError` if the module cannot be imported."""
+        return getattr(self._import_once(module), name, None)
 
     def _import_once(self, module: str) -> ModuleType:
         if self._careful and module not in self._failures and module not in sys.modules:
@@ -94,7 +102,7 @@ class ToolModules:
                 self._fatal.add(module)
                 self._failures[module] = f"importing '{module}' took over {IMPORT_SECONDS} s; use a sidecar for that"
             except BaseException as error:
-                self._failures[module] = tracebacks.summary(error)
+                self._failures[module] = reason_for(error)
         raise ImportError(self._failures[module])
 
     def _try_in_a_child(self, module: str) -> None:
@@ -113,6 +121,18 @@ class ToolModules:
             self._failures[module] = f"importing '{module}' ends the process ({ending})"
         os.close(survived)
         os.close(report)
+
+
+def reason_for(error: BaseException) -> str:
+    """Why a module could not be imported, and what its author can do."""
+    advice = ""
+    if isinstance(error, ModuleNotFoundError):
+        advice = "add its package to the server's `dependencies`"
+    elif isinstance(error, SystemExit):
+        advice = 'put what the file does as a script under `if __name__ == "__main__":`'
+    elif isinstance(error, FileNotFoundError) and not os.path.isabs(str(error.filename or "/")):
+        advice = "open files beside the module by `Path(__file__).parent`, not from the working folder"
+    return f"{tracebacks.summary(error)}; {advice}" if advice else tracebacks.summary(error)
 
 
 def _is_taken(name: str, location: str) -> bool:

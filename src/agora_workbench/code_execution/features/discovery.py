@@ -63,7 +63,7 @@ class DiscoveryFeature(Feature):
         self._plan: KernelPlan | None = None
         self._registered: set[str] = set()
         # Some tools are known only once the server has started.
-        self._expects_more = any(source.awaits_environment for source in self._tools.sources)
+        self._expects_more = any(source.awaits_environment or source.variables for source in self._tools.sources)
         self._register_tools()
 
     def add_searchable(self, tools: Iterable[ToolInfo]) -> None:
@@ -80,7 +80,7 @@ class DiscoveryFeature(Feature):
         self._plan = plan
         await anyio.to_thread.run_sync(self._tools.read_installed, plan.config.get_build_dir())
         self._register_tools()
-        if self.tool_registry.tools:
+        if self.tool_registry.tools or self._tools.has_variables:
             plan.extensions["tools"] = self._tools.kernel_settings()
         shared = [*self._tools.readable(), *filter(None, map(skill_folder, self.skills))]
         plan.readable += shared
@@ -96,9 +96,12 @@ class DiscoveryFeature(Feature):
     async def kernels_ready(self, host: dict[str, Any]) -> None:
         report = host.get("extensions", {}).get("tools") or {}
         self._unavailable = {str(name): str(reason) for name, reason in report.get("failed", {}).items()}
+        self._tools.add_found(report.get("found", ()))
+        self._register_tools()
         with_catalog = self._plan is not None and "catalog" in self._plan.extensions
         helpers = [*_HELPERS, *(_CATALOG_HELPERS if with_catalog else ()), *self.core.config.mcp_servers]
-        for problem in self._tools.problems(helpers):
+        readable = [*map(Path, self.core.config.sandbox.readable_paths), *(self._plan.readable if self._plan else ())]
+        for problem in self._tools.problems(helpers, readable):
             logger.warning("%s", problem)
         names_by_reason: dict[str, list[str]] = {}
         for name, reason in self._unavailable.items():

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import functools
 import inspect
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from .. import tool_trace, tracebacks
-from ..tool_modules import ToolModules
+from .. import tool_objects, tool_trace
+from ..tool_modules import ToolModules, reason_for
 
 if TYPE_CHECKING:
     from ..runtime import Runtime
@@ -30,10 +31,12 @@ def traced(
 
 
 def install(runtime: Runtime, settings: dict[str, Any]) -> dict[str, Any]:
-    """Provide every tool. Reports why some could not be imported."""
+    """Provide every tool. Reports why some could not be imported, and those that only the import revealed."""
     modules = ToolModules(careful=settings.get("careful", False))
     listing: dict[str, str] = {}
     failed: dict[str, str] = {}
+    found: list[dict[str, Any]] = []
+    made: dict[str, Any] = {}
 
     def list_tools() -> None:
         """Print each tool's signature and summary. `help(tool)` tells more."""
@@ -41,11 +44,10 @@ def install(runtime: Runtime, settings: dict[str, Any]) -> dict[str, Any]:
 
     runtime.provide("list_tools", list_tools)
     for source in settings["sources"]:
-        with_tools = {tool["module"].partition(".")[0] for tool in source["tools"]}
+        with_tools = {tool["module"].partition(".")[0] for tool in [*source["tools"], *source.get("variables", ())]}
         renamed = modules.add(source["modules"], with_tools, prefer_installed=source.get("prefer_installed", False))
         for tool in source["tools"]:
-            name, (top, dot, rest) = tool["name"], tool["module"].partition(".")
-            module = renamed.get(top, top) + dot + rest
+            name, module = tool["name"], _renamed(tool["module"], renamed)
             listing[name] = f"{tool['signature']}\n    {tool['summary']}"
             try:
                 function = modules.load(module, name)
@@ -53,14 +55,20 @@ def install(runtime: Runtime, settings: dict[str, Any]) -> dict[str, Any]:
                 failed[name] = str(error)
                 listing[name] += f"\n    Unavailable: {error}"
                 function = _retrying(modules, module, name, tool["summary"])
-            defaults: dict[str, Any] = {}
             if "declared" in tool:
-                function, defaults = _as_declared(name, function, tool["declared"])
-            elif name not in failed and _is_disguised(function, name):
-                function = _revealed(name, function, tool["signature"], tool["summary"])
-            runtime.provide(name, traced(runtime, name, function, defaults))
+                runtime.provide(name, traced(runtime, name, *_as_declared(name, function, tool["declared"])))
+            else:
+                runtime.provide(name, _traced_plain(runtime, name, function))
+        for tool, function in _made_functions(modules, source, renamed, failed):
+            name, summary = tool["name"], " ".join(tool["doc"].partition("\n\n")[0].split())[:200]
+            if made.get(name) is function:  # A package and its module both offer it.
+                continue
+            made[name] = function
+            found.append(tool)
+            listing[name] = f"{name}{tool['parameters']}\n    {summary}"
+            runtime.provide(name, _traced_plain(runtime, name, function))
     modules.extend_path()
-    return {"failed": failed}
+    return {"failed": failed, "found": found}
 
 
 def _retrying(modules: ToolModules, module: str, name: str, summary: str) -> Callable[..., Any]:
@@ -70,7 +78,7 @@ def _retrying(modules: ToolModules, module: str, name: str, summary: str) -> Cal
         try:
             function = modules.load(module, name, again=True)
         except (Exception, SystemExit) as error:
-            reason = error if type(error) is ImportError else tracebacks.summary(error)
+            reason = error if type(error) is ImportError else reason_for(error)
             raise ImportError(f"The tool '{name}' cannot be imported: {reason}") from None
         return function(*args, **kwargs)
 
@@ -78,26 +86,48 @@ def _retrying(modules: ToolModules, module: str, name: str, summary: str) -> Cal
     return unavailable
 
 
-def _is_disguised(function: Callable[..., Any], name: str) -> bool:
-    """Whether a decorator without `functools.wraps` has hidden the function's signature and docstring."""
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    takes_anything = code is not None and code.co_flags & inspect.CO_VARKEYWORDS and not code.co_argcount
-    return (
-        bool(takes_anything) and getattr(function, "__name__", "") != name and not inspect.iscoroutinefunction(function)
-    )
-
-
-def _revealed(name: str, function: Callable[..., Any], signature: str, summary: str) -> Callable[..., Any]:
-    def call(*args: Any, **kwargs: Any) -> Any:
+def _made_functions(
+    modules: ToolModules, source: dict[str, Any], renamed: dict[str, str], failed: dict[str, str]
+) -> Iterator[tuple[dict[str, Any], Callable[..., Any]]]:
+    """The functions among a source's variables, such as partials, aliases and what a factory returned."""
+    for variable in source.get("variables", ()):
+        module = _renamed(variable["module"], renamed)
         try:
-            return function(*args, **kwargs)
-        except TypeError as error:
-            if str(error).startswith(f"{name}() "):
-                error.args = (f"{error}. Call it as: {signature}",)
-            raise
+            value = modules.variable(module, variable["name"])
+        except ImportError as error:
+            # Where the module has other tools, they carry the news.
+            if str(error) not in failed.values():
+                failed[f"those of {variable['module']}"] = str(error)
+            continue
+        with contextlib.suppress(Exception):  # An object can raise anything when it is looked at.
+            listed = variable["listed"] and callable(value) and not isinstance(value, type)
+            if listed or tool_objects.is_own_function(value, {module.partition(".")[0], *source["modules"]}):
+                yield {**variable, **tool_objects.describe(value)}, value
 
-    call.__doc__ = f"{signature}\n\n{summary}"
-    return call
+
+def _renamed(module: str, renamed: dict[str, str]) -> str:
+    top, dot, rest = module.partition(".")
+    return renamed.get(top, top) + dot + rest
+
+
+def _traced_plain(runtime: Runtime, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """With the signature and docstring that its author wrote, whatever it has been wrapped in since."""
+    original = None
+    with contextlib.suppress(Exception):
+        original = tool_objects.hidden_original(function, name)
+    tool = traced(runtime, name, _revealed(function, original) if original else function)
+    tool.__doc__ = tool_objects.documentation(original or function) or None
+    return tool
+
+
+def _revealed(function: Callable[..., Any], original: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    async def async_call(*args: Any, **kwargs: Any) -> Any:
+        return await function(*args, **kwargs)
+
+    return functools.wraps(original)(async_call if inspect.iscoroutinefunction(function) else call)
 
 
 def _as_declared(
