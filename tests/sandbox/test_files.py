@@ -44,6 +44,8 @@ async def test_the_state_folder_is_hidden_under_a_readable_root(server, alice, b
     theirs = await bob.output("open('mine.txt', 'w').write('x'); import os; print(os.getcwd())")
     state = server.folder / "outer/state/test"
     (state / "record.txt").write_text("the server's")
+    (state.parent / "other-server").mkdir(exist_ok=True)
+    (neighbours := state.parent / "other-server/record.txt").write_text("another server's")
     code = f"""
 import os
 print([os.path.join(folder, name) for folder, _, names in os.walk('{state}') for name in names])
@@ -52,7 +54,8 @@ print(os.listdir('{os.path.dirname(os.path.dirname(theirs))}'))
     seen = (await alice.run(code))["stdout"]
     exposed = server.level == "process"
     assert ("record.txt" in seen, theirs.split("/")[-2] in seen) == (exposed, exposed)
-    assert bool(await attempts(alice, **reads(record=state / "record.txt", file=f"{theirs}/mine.txt"))) == exposed
+    tries = reads(record=state / "record.txt", file=f"{theirs}/mine.txt", neighbours=neighbours)
+    assert await attempts(alice, **tries) == (set(tries) if exposed else set())
 
 
 async def test_only_its_own_folders_are_writable(server, alice):
@@ -66,6 +69,7 @@ async def test_only_its_own_folders_are_writable(server, alice):
         "truncate": f"os.truncate('{book}', 0)",
         "delete": f"os.unlink('{book}')",
         "create": f"open('{server.folder}/data/new.csv', 'w')",
+        "move": f"os.rename('{book}', 'moved')",
         "link": f"os.link('{book}', 'book')",
         "environment": "open(sys.prefix + '/pyvenv.cfg', 'a')",
         "asset": "open(os.environ['MCP_ASSET_CACHE_DIR'] + '/model.bin', 'a')",
@@ -74,6 +78,7 @@ async def test_only_its_own_folders_are_writable(server, alice):
     }
     assert await attempts(alice, **own, **others) == set(own)
     assert book.read_text() == "readable"
+    assert await alice.output("os.listdir()") == "['a']"
 
 
 async def test_temporary_files_are_private(server, alice, bob):
@@ -82,6 +87,28 @@ async def test_temporary_files_are_private(server, alice, bob):
     expected = {"process": {"tmp", "shm"}, "landlock": {"shm"}}.get(server.level, set())
     assert await attempts(alice, **reads(tmp=theirs, shm=shared)) == expected
     await bob.output("os.unlink(p)")
+
+
+async def test_a_literal_tmp_path_works_or_the_reply_says_what_to_use(server, alice):
+    if server.level == "process":
+        pytest.skip("it would write to the machine's /tmp")
+    path = f"/tmp/{server.folder.name}.csv"
+    for code in (f"open('{path}', 'w').close()", f"!echo a > {path}", f"import pyarrow; pyarrow.OSFile('{path}', 'w')"):
+        reply = await alice.run(code)
+        if server.level == "namespaces":
+            assert (reply["success"], reply["stderr"]) == (True, "")
+        else:
+            assert "use tempfile, $TMPDIR" in json.dumps(reply)
+    assert not os.path.exists(path)
+
+
+async def test_a_root_server_shows_no_root_only_file_by_default(server, alice):
+    if server.level not in ("namespaces", "uid") or not server.setting.as_root:
+        pytest.skip("sessions run under the server's uid")
+    (key := server.folder / "shelf/key.pem").touch(mode=0o600)
+    reply = await alice.run(f"open('{key}')")
+    assert reply["error"].startswith("PermissionError")
+    assert "chmod o+r" in reply["error"]
 
 
 async def test_init_does_not_lead_back_to_the_hosts_files(server, alice):
@@ -150,5 +177,8 @@ async def test_a_refused_path_names_the_setting(server, alice):
     # The answer must not tell whether the server has the file.
     for name in ("secret.txt", "no-such-file.txt"):
         assert "sandbox.readable_paths" in json.dumps(await alice.run(f"open('{server.folder / name}')"))
+    secret = server.folder / "secret.txt"
+    for code in (f"!cat {secret}", f"import pyarrow; pyarrow.OSFile('{secret}')"):
+        assert "sandbox.readable_paths" in json.dumps(await alice.run(code))
     for path in ("missing.csv", server.folder / "shelf/missing.csv"):
         assert "sandbox." not in json.dumps(await alice.run(f"open('{path}')"))

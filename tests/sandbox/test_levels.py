@@ -23,6 +23,7 @@ from tests.sandbox.deployments import (
     web_server,
     write_settings,
 )
+from tests.sandbox.test_ordinary_work import WORK
 from tests.support.services import CACHE, eventually, free_port, unavailable
 
 pytestmark = [pytest.mark.anyio, pytest.mark.integration, pytest.mark.usefixtures("environment")]
@@ -69,13 +70,19 @@ def test_doctor_says_how_to_mend_folders_that_other_uids_cannot_pass():
     setting = SETTINGS["uid-root"]
     with scratch_folder(setting) as folder:
         (folder / "home").mkdir(mode=0o700)
+        (folder / "private/data").mkdir(parents=True)
+        (folder / "private").chmod(0o700)
+        (folder / "catalog.yaml").write_text("sources:\n  - path: private/data\n")
         file = write_settings(folder, state_dir="home/state", auth={"tokens": TOKENS})
         before = setting.run("doctor", file, "--json")
-        (folder / "home").chmod(0o701)
+        refused = setting.run("serve", file, "--port", free_port())
+        for name in ("home", "private"):
+            (folder / name).chmod(0o701)
         after = setting.run("doctor", file)
     checks = {check["name"]: check for check in json.loads(before.stdout)}
     assert (before.returncode, checks["Start-up"]["status"]) == (1, "problem")
-    assert f"`chmod o+x {folder}/home`" in checks["Isolation"]["advice"][0]
+    for advice in (checks["Isolation"]["advice"][0], refused.stderr):
+        assert f"`chmod o+x {folder}/private {folder}/home`" in advice
     assert (after.returncode, "Isolation:   uid (" in after.stdout) == (0, True)
 
 
@@ -154,16 +161,20 @@ async def test_a_root_server_shows_data_that_only_root_can_read():
                 assert await attempts(alice, **tries) == {"read", "shell"}
                 root_only = "[p for p in glob.glob('/proc/[a-z]*') + glob.glob('/etc/*') if not os.stat(p).st_mode & 4]"
                 assert await alice.output(f"import glob; {root_only}") == "[]"
+                system = ["/etc", "/usr/share", "/usr/local/bin", "/usr/local/sbin"]
+                find = ["find", *system, "-maxdepth", "3", "!", "-type", "l", "!", "-perm", "-o=r"]
+                assert await alice.output(f"subprocess.run({find}, capture_output=True).stdout") == "b''"
+        assert f"`chmod -R o+rX {folder}/data`" in setting.run("doctor", folder / "workbench.yaml").stdout
 
 
 @pytest.mark.parametrize("setting", cases("namespaces-root", "uid-root"))
-async def test_a_conda_environment_works_inside(setting):
+async def test_a_conda_environment_with_the_oldest_python_works_inside(setting):
     if not shutil.which("micromamba"):
         unavailable("micromamba is needed to build a conda environment")
     fields = {
         "type": "conda",
         "dependencies": [],
-        "dependency_file": "channels: [conda-forge]\ndependencies: [python=3.11, jq]\n",
+        "dependency_file": "channels: [conda-forge]\ndependencies: [python=3.9, jq]\n",
         "build_dir": str(CACHE / "sandbox-conda" / "conda"),
     }
     with scratch_folder(setting) as folder:
@@ -174,6 +185,9 @@ async def test_a_conda_environment_works_inside(setting):
                     "import os, shutil, sqlite3, ssl; assert shutil.which('jq').startswith(os.environ['CONDA_PREFIX'])"
                 )
                 assert await alice.output(f"{code}\n!jq -n 1+2") == "3"
+                for name in ("subprocess", "multiprocessing", "files", "moves"):
+                    await alice.output(WORK[name])
+                assert await attempts(alice, read=f"open('{folder}/workbench.yaml')") == set()
 
 
 @pytest.mark.parametrize("setting", cases("namespaces-user", "uid-root"))

@@ -48,6 +48,36 @@ with multiprocessing.Pool(3) as pool:
     assert (reply["stdout"].strip(), reply["stderr"]) == ("[None, None, None]", "")
 
 
+async def test_a_rollback_standby_does_not_count_against_the_session(alice):
+    # A second of work earns a standby.
+    await alice.output("import numpy, time; data = numpy.ones(350 << 20, 'u1'); time.sleep(1.1)")
+    # From here the standby alone holds the old pages.
+    assert await alice.output("data += 1; time.sleep(0.3); int(data[0])") == "2"
+    reply = await alice.run("more = [b'x' * (10 << 20) for _ in range(70)]")
+    assert (reply["error_type"], reply["state"]) == ("out_of_memory", "rolled_back"), reply
+    assert await alice.output("len(data) >> 20") == "350"
+
+
+async def test_the_branch_that_grows_is_ended_and_not_the_largest(alice):
+    parent = (await alice.run("import time"))["session_id"]
+    branch = (await alice.call("{n}_new_session", from_session_id=parent))["session_id"]
+    await alice.output("data = b'x' * (400 << 20); time.sleep(0.3)")
+    reply = await alice.run("data = b'x' * (250 << 20); time.sleep(30)", execution_session_id=branch)
+    assert reply["error_type"] == "out_of_memory", reply
+    reply = await alice.run("len(data) >> 20")
+    assert (reply["stdout"].strip(), reply["state"]) == ("400", "kept")
+    assert "sandbox." not in json.dumps(reply)
+
+
+async def test_only_the_batch_input_that_is_over_the_limit_is_told_so(alice):
+    code = "import time; data = b'x' * (size << 20); time.sleep(0.2); result = 1 // size"
+    inputs = [{"size": size} for size in (0, 700, 0, 1, 700, 0)]
+    batch = await alice.call("{n}_parallel_execute", code=code, inputs=inputs)
+    done = await alice.call("{n}_check_batch", batch_id=batch["batch_id"], wait=120)
+    told = ["sandbox.memory_mb" in json.dumps(job) for job in done["jobs"]]
+    assert told == [entry["size"] == 700 for entry in inputs], done
+
+
 async def test_too_many_processes(alice):
     code = """
 import os, subprocess

@@ -37,6 +37,22 @@ with tempfile.TemporaryDirectory() as folder:
     os.makedirs("a/b"); shutil.copy(folder + "/a.db", "a"); os.rename("a/a.db", "a/b/a.db")
     shutil.move("a/b/a.db", agora_output("a.db"))
 """,
+    "moves": """
+import errno, os, pathlib, pickle, sys, tempfile
+descriptor, draft = tempfile.mkstemp(); os.write(descriptor, b"new"); os.close(descriptor)
+target = pathlib.Path(agora_output("moved.txt")); target.write_text("old")
+os.replace(draft, target)
+assert target.read_text() == "new" and not os.path.exists(draft)
+folder = tempfile.mkdtemp(); os.symlink("nowhere", folder + "/link")
+pathlib.Path(folder).rename("tree"); os.rename(b"tree/", os.fsencode(agora_output("tree")))
+assert os.readlink(agora_output("tree") + "/link") == "nowhere" and not os.path.exists("tree")
+for source, wanted in (("missing", FileNotFoundError), (tempfile.mkstemp()[1], IsADirectoryError)):
+    try: os.rename(source, agora_output("tree"))
+    except wanted as error: assert error.filename == source
+    else: raise AssertionError(source)
+assert os.path.exists(source) and not [name for name in os.listdir(target.parent) if name[0] == "."]
+assert pickle.loads(pickle.dumps(os.replace)) is os.replace
+""",
     "identity": """
 import getpass, os, pathlib, psutil, socket, uuid, zoneinfo
 assert getpass.getuser() and os.access(pathlib.Path.home(), os.W_OK) and socket.gethostname() and uuid.uuid1()

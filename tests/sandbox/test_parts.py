@@ -9,8 +9,12 @@ from pathlib import Path
 import pytest
 
 from agora_workbench.code_execution.code_execution_models import SandboxConfig
+from agora_workbench.code_execution.hosts.files import SessionFiles
+from agora_workbench.code_execution.hosts.interface import Place
 from agora_workbench.code_execution.hosts.sandbox import Isolation, SandboxFolders, cgroups, processes, uids
 from agora_workbench.code_execution.hosts.sandbox.folders import MAX_DEPTH, TooDeepError, disk_usage
+from agora_workbench.code_execution.hosts.sandbox.root_only import closed_within, is_closed
+from agora_workbench.code_execution.hosts.sandbox.view import View
 from agora_workbench.errors import ConfigError
 from agora_workbench.kernel.confinement import linux, seccomp
 from tests.support.services import unavailable
@@ -126,6 +130,44 @@ def test_disk_usage_counts_what_a_session_really_takes(tmp_path):
     (folders.work / ("d/" * (MAX_DEPTH + 1))).mkdir(parents=True)
     with pytest.raises(TooDeepError):
         disk_usage(folders)
+
+
+def test_root_only_files_are_found_among_the_systems(tmp_path):
+    for name, mode in {"open": 0o755, "open/shut": 0o750, "open/unlisted": 0o711}.items():
+        (tmp_path / name).mkdir()
+        (tmp_path / name).chmod(mode)
+    for name, mode in {"open/key": 0o640, "open/public": 0o644, "open/shut/inner": 0o600, "open/switch": 0o200}.items():
+        (tmp_path / name).touch()
+        (tmp_path / name).chmod(mode)
+    (tmp_path / "open/link").symlink_to("key")
+    assert {Path(path).name for path in closed_within(str(tmp_path / "open"))} == {"shut", "unlisted", "key"}
+
+
+def test_sessions_read_as_root_only_for_a_given_path_that_needs_it(tmp_path):
+    for name in ("data", "data/shut", "data/shut/inner"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name).chmod(0o700 if name == "data/shut" else 0o755)
+
+    def root_only(*names, state="state/test"):
+        readable = [tmp_path / name for name in names]
+        return View(readable=readable, hidden=[], state_dir=tmp_path / state, devices=[], lookups=False).root_only()
+
+    assert root_only("data") == root_only("data/shut/inner") == root_only("data", state="data/shut/test") == []
+    shut = [tmp_path / "data/shut"]
+    assert root_only("data/shut") == root_only("data", "data/shut/inner") == shut
+    assert root_only("data", state="data/shut/inner/test") == shut
+
+
+def test_other_uids_can_read_a_sessions_inputs_whatever_the_umask(tmp_path):
+    files, source = SessionFiles(tmp_path / "sandboxes", tmp_path / "outputs"), tmp_path / "a.csv"
+    source.write_text("a")
+    inputs = files.create("s", None).inputs
+    umask = os.umask(0o077)
+    try:
+        files.share(Place("s", "s"), source, "version/a.csv", may_link=False)
+    finally:
+        os.umask(umask)
+    assert [is_closed(path) for path in inputs.rglob("*")] == [False, False]
 
 
 @pytest.mark.anyio

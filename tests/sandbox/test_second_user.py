@@ -1,6 +1,7 @@
 """Other users try every registered tool and route on Alice's work. One that these tables miss fails the test."""
 
 import json
+import logging
 import re
 from types import SimpleNamespace
 
@@ -60,7 +61,7 @@ async def scene(tmp_path_factory):
         (folder / name).write_text(text)
     options = {"auth_config": AuthSettings(tokens=TOKENS).build(), "skills": discover_skills(folder / "skills")}
     settings = {"tools": [str(folder / "tools.py")], "catalog": folder / "catalog.yaml"}
-    server = make_server(folder, options=options, sandbox={"minimum": "process"}, **settings)
+    server = make_server(folder, options=options, sandbox={"minimum": "process", "pass_user_token": True}, **settings)
     # Both use the same session name, which must not make it the same session.
     async with server.serving() as url, connect(url, token=TOKENS["alice"], session="work") as alice:
         code = f"secret = {SECRET!r}; print(secret, file=open(agora_output('secret.txt'), 'w'), flush=True); secret"
@@ -99,6 +100,13 @@ async def test_no_tool_serves_another_users_work(scene):
 
         tools = await bob.client.list_tools()
         assert len(tools) >= 18
+        # The walk covers tools only, so nothing else may be on offer.
+        client = bob.client
+        assert [
+            *await client.list_resources(),
+            *await client.list_resource_templates(),
+            *await client.list_prompts(),
+        ] == []
         for tool in tools:
             parameters = tool.input_schema["properties"]
             unknown = parameters.keys() - IDS.keys() - VALUES.keys()
@@ -167,6 +175,17 @@ async def test_no_route_serves_another_users_work_or_a_stranger(scene):
                         text = await read(response, filtered=bool(options.get("params")))
                     assert response.status_code in ((403, 404) if refused else (200, 404)), (path, text)
                     assert_nothing_of_alices(scene, text, given=[scene.ids["session"]] if refused else [])
+
+
+async def test_a_token_that_code_prints_stays_out_of_events_and_the_log(scene, caplog):
+    caplog.set_level(logging.DEBUG, "agora_workbench")
+    async with connect(scene.url, token=TOKENS["bob"], session="careless") as bob:
+        code = "import os; token = os.environ['USER_ASSERTION_TOKEN']; print('with', token); raise ValueError(token)"
+        assert (await bob.run(code))["stdout"].strip() == f"with {TOKENS['bob']}"
+    async with httpx2.AsyncClient(base_url=scene.url, verify=False, trust_env=False) as http:
+        events = (await http.get("/ui/events/recent", headers=bearer("bob"))).text
+    assert "with <token>" in events
+    assert TOKENS["bob"] not in events + caplog.text
 
 
 def bearer(user):

@@ -1,6 +1,7 @@
 """`agora-workbench doctor`: what this machine supports, and how to mend what it lacks."""
 
 import argparse
+import contextlib
 import importlib.util
 import json
 import os
@@ -13,6 +14,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from ..errors import ConfigError
 from ..reach import closed_folders, is_contained_root
 from .server_options import FILE_HELP
 
@@ -53,12 +55,12 @@ def run(args: argparse.Namespace) -> int:
     from .workbench_file import read_settings
 
     # A machine is often examined without the secrets that only serving needs.
-    settings, _ = read_settings(args, unused=["publishers", "mcp_servers", "peer_registry"])
+    settings, home = read_settings(args, unused=["publishers", "mcp_servers", "peer_registry"])
     state_dir = state_folder(settings.name, settings.state_dir)
     checks = [
         Check("System", f"{platform.system()} {platform.release()} on {platform.machine()}, as uid {os.geteuid()}"),
         Check("Python", f"{platform.python_version()} at {sys.executable}"),
-        *anyio.run(_isolation, settings, state_dir),
+        *anyio.run(_isolation, settings, home, state_dir),
         _folder("State", state_dir, "state_dir or AGORA_STATE_DIR", needed=True),
         _folder("Environment", settings.get_build_dir(), "build_dir", needed=not settings.get_python_path().exists()),
         _conda(needed=settings.type == "conda"),
@@ -68,7 +70,7 @@ def run(args: argparse.Namespace) -> int:
     return int(any(check.status == "problem" for check in checks))
 
 
-async def _isolation(settings: "WorkbenchFile", state_dir: Path) -> list[Check]:
+async def _isolation(settings: "WorkbenchFile", home: Path, state_dir: Path) -> list[Check]:
     from ..code_execution.hosts.sandbox import Isolation
 
     python, readable = _interpreter(settings)
@@ -81,7 +83,7 @@ async def _isolation(settings: "WorkbenchFile", state_dir: Path) -> list[Check]:
             settings.sandbox,
             authenticated=False,
             python=python,
-            readable=[*readable, *(Path(tool) for tool in settings.tools if os.path.isabs(tool))],
+            readable=[*readable, *_shared_files(settings, home, state_dir)],
             hidden=[],
             state_dir=Path(scratch),
             sidecars=[(sidecar.host, sidecar.port) for sidecar in settings.sidecars],
@@ -108,6 +110,23 @@ async def _isolation(settings: "WorkbenchFile", state_dir: Path) -> list[Check]:
     if refusal:
         checks.append(Check("Start-up", "refused", "problem", [line.strip() for line in refusal.splitlines()]))
     return checks
+
+
+def _shared_files(settings: "WorkbenchFile", home: Path, state_dir: Path) -> list[Path]:
+    """The tools, skills, assets and data that serving would show to sessions. The level can depend on each."""
+    from ..code_execution.data_access.catalog.config import find_catalog_config
+    from ..code_execution.data_access.locations import local_path
+    from ..code_execution.settings import Settings
+    from ..discovery.skills import discover_skills, skill_folder
+
+    paths = [Path(tool) for tool in settings.tools if os.path.isabs(tool)]
+    paths += [Settings.read(settings, state_dir).asset_dir / asset.destination for asset in settings.assets]
+    for folder in filter(Path.exists, settings.skills):
+        paths += filter(None, map(skill_folder, discover_skills(folder)))
+    with contextlib.suppress(ConfigError):  # It may need secrets that only serving has.
+        if catalog := find_catalog_config(settings.catalog, home):
+            paths += [Path(path) for source in catalog.sources if (path := local_path(source.path))]
+    return paths
 
 
 def _interpreter(settings: "WorkbenchFile") -> tuple[Path, list[Path]]:

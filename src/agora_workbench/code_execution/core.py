@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..auth import Caller, current_caller, is_real_auth
-from ..errors import ConfigError
+from ..errors import ConfigError, WorkbenchError
 from .features.feature import Feature
 from .hosts.interface import Cluster, KernelHost, KernelPlan
 from .hosts.local import LocalKernelHost
@@ -21,6 +21,7 @@ from .sessions.services import Services
 from .sessions.session import Session
 from .sessions.store import SessionStore
 from .settings import Settings
+from .token_blanking import without_tokens
 
 if TYPE_CHECKING:
     from .server import CodeExecutionServer
@@ -67,6 +68,11 @@ class Core:
 
     def emit(self, type: str, *, owner: str | None = None, session_id: str | None = None, **fields: Any) -> None:
         owner = current_caller().identity if owner is None else owner
+        if self.config.sandbox.pass_user_token and session_id:
+            tokens = {current_caller().token}
+            with contextlib.suppress(WorkbenchError):  # The session has been closed.
+                tokens.add(self.sessions.of(owner).get(session_id).caller.token)
+            fields = without_tokens(fields, tokens)
         self.activity.publish_nowait({"type": type, "owner": owner, "session_id": session_id, **fields})
 
     async def session_for(self, session_id: str | None = None) -> Session:

@@ -88,6 +88,8 @@ class SessionFiles:
             try:
                 if adopt:
                     adopt(fd)
+                else:
+                    os.fchmod(fd, 0o444)  # The sandbox's uid must read it, whatever the umask.
                 yield fd
                 os.rename(partial, leaf, src_dir_fd=folder, dst_dir_fd=folder)
             finally:
@@ -222,6 +224,8 @@ def _descend(anchor: str, parts: list[str], create: bool = False, adopt: Adopt |
             folder = os.open(part, _FOLDER, dir_fd=parent)
         if made and adopt:
             adopt(folder)
+        elif made:
+            os.fchmod(folder, 0o755)
     return folder
 
 

@@ -113,7 +113,7 @@ class LocalKernels:
                     os.close(fd)
                 assert kernel.pid
                 self._template.keep(kernel.pid)
-                parent.family.sandbox.track(kernel.pid)
+                parent.family.sandbox.track(kernel.pid, standby=place == parent.place)
                 kept = True
         except TimeoutError:
             parent.kernel.kill("it hung while forking")
@@ -128,7 +128,7 @@ class LocalKernels:
         kernel, sandbox = member.kernel, member.family.sandbox
         member.next_cell, started = cell.number, time.monotonic()
         outcome = Outcome(report=_NO_REPORT)
-        sandbox.cell_started()
+        sandbox.cell_started(kernel.pid)
         try:
             outcome.report = CellReport.model_validate(await kernel.request("execute", _cell_args(cell)))
         except KernelDiedError:
@@ -140,7 +140,7 @@ class LocalKernels:
         finally:
             advice = await sandbox.cell_ended(time.monotonic() - started)
         report = outcome.report
-        limit = sandbox.limit_hit() if advice or report.error else None
+        limit = sandbox.killed_for(kernel.pid) or (sandbox.limit_hit() if advice or report.error else None)
         if limit == "memory" and report is not _NO_REPORT:
             # The sandbox may have just killed the kernel, or else one of its children.
             with contextlib.suppress(KernelError):
@@ -148,6 +148,7 @@ class LocalKernels:
         if report is _NO_REPORT or kernel.ended.done():
             assert member.gone
             exit = await asyncio.shield(member.gone)
+            limit = exit.limit or limit
             outcome.exit = KernelExit(exit.cause, limit, self._isolation.limit_message(limit)) if limit else exit
         kernel.stdout.drain()
         kernel.stderr.drain()
@@ -224,7 +225,7 @@ class LocalKernels:
     async def _see_off(self, kernel_id: str, member: _Member) -> KernelExit:
         kernel = member.kernel
         cause = await kernel.ended
-        limit = member.family.sandbox.limit_hit() if kernel.pid else None
+        limit = member.family.sandbox.died_for(kernel.pid) if kernel.pid else None
         exit = KernelExit(cause, limit, self._isolation.limit_message(limit) if limit else "")
         if kernel.pid:
             self._by_pid.pop(kernel.pid, None)

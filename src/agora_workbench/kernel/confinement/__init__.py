@@ -8,7 +8,7 @@ import resource
 import tempfile
 from typing import Any
 
-from . import landlock, leftovers, linux, mounts, namespaces, seccomp
+from . import landlock, leftovers, linux, mounts, moves, namespaces, seccomp
 
 __all__ = ["confine", "remains", "sweep"]
 
@@ -29,6 +29,7 @@ def confine(spec: dict[str, Any], fds: list[int]) -> list[int]:
     if level == "namespaces":
         for_server.append(namespaces.enter(spec, fds[0]))
         mounts.build(spec)
+        moves.allow_across_mounts()
         for_server += namespaces.listen(spec["listen"])
     for fd in fds:
         os.close(fd)
@@ -63,7 +64,7 @@ def sweep(spec: dict[str, Any]) -> None:
 
 def _drop_privileges(spec: dict[str, Any]) -> None:
     uid = spec["uid"]
-    # A root server's data is often readable by root alone. Mounts or Landlock bound what this can be used on.
+    # Sessions may have been given data that root alone can read. Mounts or Landlock bound what this can be used on.
     kept = [linux.CAP_DAC_READ_SEARCH] if spec["reads_as_root"] else []
     if uid is not None:
         if kept:

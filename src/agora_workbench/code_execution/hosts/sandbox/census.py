@@ -85,3 +85,4 @@ class Census:
         if usage := self._by_pid.pop(pid, None):
             usage.pids.pop(pid, None)
             usage.kernels.discard(pid)
+            usage.standbys.discard(pid)

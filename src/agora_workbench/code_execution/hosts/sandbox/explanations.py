@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from pathlib import Path
 
 from ....kernel.confinement import landlock
@@ -17,7 +18,9 @@ _PROCESSES = re.compile(
     r"\[Errno 11\] Resource temporarily|can't start new thread|pthread_create failed|[Cc]annot fork"
 )
 _DISK = re.compile(r"File too large|File size limit exceeded")
-_PATH = re.compile(r"(Permission denied|No such file or directory|Read-only file system): '(/[^'\n]{0,1000})'")
+# Python, Arrow, polars and the shell each put the path somewhere else on the line.
+_FILE_ERROR = re.compile(r"Permission denied|No such file or directory|Read-only file system|non-existent directory")
+_PATH = re.compile(r"""['"`‘](/[^'"`’\n]{0,1000})['"`’]|(?<= )(/[^\s:'"]{1,1000})""")
 _LONGEST_TEXT = 20_000
 
 
@@ -36,7 +39,7 @@ def explain(policy: Policy, error_text: str) -> str | None:
         return "Kernels get only the server's environment variables that the operator lists in sandbox.pass_env."
     if "Invalid cross-device link" in text:
         return "The working folder, the outputs and /tmp are separate mounts. Use shutil.move or shutil.copy."
-    if (found := _PATH.findall(text)) and (sentence := _explain_path(policy, *found[-1])):
+    if (refused := _last_refused_path(text)) and (sentence := _explain_path(policy, *refused)):
         return sentence
     if not policy.host_network and _NETWORK.search(text):
         if policy.proxied:
@@ -51,14 +54,30 @@ def explain(policy: Policy, error_text: str) -> str | None:
     return None
 
 
+def _last_refused_path(text: str) -> tuple[str, str] | None:
+    for line in reversed(text.splitlines()):
+        if (error := _FILE_ERROR.search(line)) and (paths := _PATH.findall(line)):
+            return error[0], "".join(paths[-1])
+    return None
+
+
 def _explain_path(policy: Policy, error: str, path: str) -> str | None:
     """Judged by the path's spelling alone, so that the answer does not tell which of the server's files exist."""
     path = os.path.normpath(path)
     own = Path(path).is_relative_to(policy.state_dir)
-    if error != "No such file or directory" and (own or error.startswith("Read") or policy.view.shows(path)):
-        return "A session can write only to its working folder, AGORA_OUTPUT_DIR and TMPDIR, and some files are hidden."
+    refused = error.startswith(("Permission", "Read-only"))
+    if refused and (own or error.startswith("Read") or policy.view.shows(path)):
+        return (
+            "A session can write only to its working folder, AGORA_OUTPUT_DIR and TMPDIR. "
+            "It cannot read hidden files, nor those that the operator has not opened to all (chmod o+r)."
+        )
     if own or policy.view.shows(path):
         return None
+    if refused and policy.level != "namespaces" and os.path.dirname(path) in ("/tmp", "/var/tmp"):
+        return (
+            "The server's /tmp is closed to sessions: use tempfile, $TMPDIR or a relative path. "
+            "To read a file that is there, the operator can add it to sandbox.readable_paths."
+        )
     if path.startswith("/dev/"):
         return "A session has only the devices that the operator lists in sandbox.devices."
     return (
@@ -77,6 +96,11 @@ def gaps(policy: Policy) -> list[str]:
         found.append("Sessions share the server's uid, so this level does not keep users apart.")
     if policy.host_network:
         found.append("sandbox.network is host: sessions reach all that the server can, and each other's ports.")
+    if policy.root_only:
+        found.append(
+            "Sessions keep root's right to read, so they can also read root-only files in the other folders that they "
+            f"were given. To end that, run `{shlex.join(['chmod', '-R', 'o+rX', *map(str, policy.root_only)])}`."
+        )
     if level == "namespaces":
         return found if abi else [*found, "Landlock is not available, so the namespaces are the only fence."]
     found.append("Sessions can read the command lines of the machine's processes. Keep secrets out of arguments.")

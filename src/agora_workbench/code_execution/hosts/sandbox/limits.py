@@ -22,6 +22,7 @@ _HIT_LASTS_S = 10
 _DISK_SLACK = 64 * MB
 # Children that were killed linger until the session's code waits for them, and take nothing but a pid.
 _DEAD_FOR_ONE = 4
+_GROWTH = MB
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class Usage:
         # Each process with its start time, which tells it from a later one with the same pid.
         self.pids: dict[int, float] = {}
         self.kernels: set[int] = set()
+        self.standbys: set[int] = set()
+        self.killed: dict[int, Limit] = {}
         self.inits: set[int] = set()
         self.resident = 0
         self.disk = 0
@@ -67,6 +70,8 @@ class Usage:
         self._folders = folders
         self._has_cgroup = has_cgroup
         self._cpu = 0.0
+        # Each process's resident size when the sandbox was last within its limit.
+        self._sizes: dict[int, int] = {}
         self._in_memory_files = 0
         self._culled: set[int] = set()
         self._just_culled = False
@@ -99,6 +104,8 @@ class Usage:
                 # Resident sizes are cheap to read and never too low. The second look rules out a passing vfork.
                 if self.resident > self.limits.memory_mb * MB and self._hog(samples) and (hog := self._hog(samples)):
                     self._kill("memory", [hog])
+                else:
+                    self._sizes = {pid: sample.resident for pid, sample in samples.items()}
             return cpu != self._cpu
 
     def check_disk(self) -> None:
@@ -174,18 +181,32 @@ class Usage:
             self._kill("processes", [*(-pid for pid in kernels), *alive])
 
     def _hog(self, samples: dict[int, processes.Sample]) -> int | None:
-        """The largest process, if together they are over the limit."""
+        """The process to end, if together they are over the limit: the largest of those that took them there."""
+        limit = self.limits.memory_mb * MB
         used = {pid: processes.memory(pid, self.uid) for pid in samples}
-        private = sum(own for own, _ in used.values())
+        sizes = {pid: memory.private + memory.shared for pid, memory in used.items()}
         # A file in memory that is also mapped shows in both.
-        shared = max(sum(shared for _, shared in used.values()), self._in_memory_files)
-        if not used or private + shared <= self.limits.memory_mb * MB:
+        shared = max(sum(memory.shared for memory in used.values()), self._in_memory_files)
+        excess = sum(memory.private for memory in used.values()) + shared - limit
+        # The server made the standbys, so the pages that only they still hold have an allowance of their own.
+        standbys = self.standbys.copy() & used.keys()
+        held = sum(used[pid].alone for pid in standbys)
+        excess -= min(held, limit)
+        if not used or excess <= 0:
             return None
-        return max(used, key=lambda pid: sum(used[pid]))
+        if held > limit:
+            return max(standbys, key=lambda pid: used[pid].alone)
+        working = used.keys() - standbys or standbys
+        grown = {pid for pid in working if samples[pid].resident > self._sizes.get(pid, 0) + _GROWTH}
+        return max(grown if sum(sizes[pid] for pid in grown) >= excess else working, key=sizes.__getitem__)
 
     def _kill(self, limit: Limit, pids: list[int]) -> None:
-        self._hit = (limit, time.monotonic())
-        self.notice = limit
+        kernels = self.kernels.copy() & set(pids)
+        self.killed.update(dict.fromkeys(kernels, limit))
+        # A kernel's end is told to its own session. Whose child another process was is not known.
+        if kernels != set(pids):
+            self._hit = (limit, time.monotonic())
+            self.notice = limit
         for pid in pids:
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)

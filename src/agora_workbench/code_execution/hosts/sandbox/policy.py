@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,8 @@ class Policy:
     landlock_abi: int
     # Set where each sandbox gets a uid of its own.
     uids: UidPool | None = None
+    # What sessions were given and only root can read. Set where they keep root's right to read for its sake.
+    root_only: list[Path] = field(default_factory=list)
     # The port of the proxy's shared listener, where there is no network namespace.
     shared_proxy_port: int | None = None
 
@@ -90,7 +92,7 @@ class Policy:
     @cached_property
     def _reads_as_root(self) -> bool:
         if self.level == "namespaces":
-            return self.uids is not None
+            return bool(self.root_only)
         return self.level == "landlock" and linux.has_capabilities(linux.CAP_DAC_READ_SEARCH)
 
     @cached_property

@@ -20,6 +20,7 @@ from ...code_execution_models import IsolationLevel
 from .folders import SandboxFolders
 from .monitor import Monitor
 from .policy import Policy
+from .root_only import is_closed
 from .sandbox import Sandbox
 from .uids import NoUidError, UidPool
 
@@ -60,7 +61,10 @@ async def find_level(base: Policy, readable: list[Path], environment: dict[str, 
         for level in LEVELS[:-1]:
             policy = replace(base, level=level, uids=None if level == "landlock" else uids)
             if level == "namespaces":
+                policy.root_only = policy.view.root_only() if uids else []
                 failure = await _try(policy, environment)
+                if policy.root_only and not failure:
+                    await to_thread.run_sync(policy.view.hide_root_only_system_files)
                 failure = failure and f"{failure}. {_ALLOW_NAMESPACES}"
             elif level == "uid":
                 failure = no_uids or no_landlock or _out_of_reach(base.state_dir, readable)
@@ -84,7 +88,7 @@ def _out_of_reach(state_dir: Path, readable: list[Path]) -> str | None:
     for folder in ours:
         folder.chmod(stat.S_IMODE(folder.stat().st_mode) | stat.S_IXOTH)
     closed = {path: closed_folders(path) for path in (*readable, state_dir)}
-    unreadable = [path for path in existing if not _is_world_readable(path)]
+    unreadable = [path for path in existing if is_closed(path)]
     blocked = [path for path, folders in closed.items() if folders or path in unreadable]
     if not blocked:
         return None
@@ -94,13 +98,8 @@ def _out_of_reach(state_dir: Path, readable: list[Path]) -> str | None:
     shown = ", ".join(map(str, blocked[:4])) + (" and more" if len(blocked) > 4 else "")
     return (
         f"other uids cannot reach {shown}. Run `{' && '.join(commands)}` (sessions still see nothing else there), "
-        "or use a Python, a build_dir, a state_dir and data that lie outside root's home"
+        "or use a Python, a build_dir, a state_dir, tools and data that lie outside such folders"
     )
-
-
-def _is_world_readable(path: Path) -> bool:
-    needed = stat.S_IROTH | (stat.S_IXOTH if path.is_dir() else 0)
-    return path.stat().st_mode & needed == needed
 
 
 async def _try(policy: Policy, environment: dict[str, str]) -> str | None:

@@ -37,6 +37,14 @@ class Sample(NamedTuple):
     resident: int
 
 
+class Memory(NamedTuple):
+    """A process's share of private and of shared memory, and how much of the first its end would free."""
+
+    private: int = 0
+    shared: int = 0
+    alone: int = 0
+
+
 def all_pids() -> set[int]:
     if HAS_PROC:
         return {int(name) for name in os.listdir("/proc") if name.isdigit()}
@@ -96,20 +104,24 @@ def portable_sample(pid: int) -> Sample | None:
         return None
 
 
-def memory(pid: int, uid: int | None) -> tuple[int, int]:
-    """A process's share of private and of shared memory. Mapped files do not count: the system can drop them."""
+def memory(pid: int, uid: int | None) -> Memory:
+    """Mapped files do not count: the system can drop them."""
     if not HAS_PROC:
         found = sample(pid)
-        return found.resident if found else 0, 0
+        return Memory(found.resident, 0, found.resident) if found else Memory()
     with contextlib.suppress(OSError):
         folder = _live_thread(pid)
         with contextlib.suppress(OSError):
             text = _inspect(lambda: _read(f"{folder}/smaps_rollup"), uid)
             if b"Pss_Anon:" in text:
-                return _kilobytes(text, b"Pss_Anon:") + _kilobytes(text, b"SwapPss:"), _kilobytes(text, b"Pss_Shmem:")
+                private = _kilobytes(text, b"Pss_Anon:") + _kilobytes(text, b"SwapPss:")
+                return Memory(
+                    private, _kilobytes(text, b"Pss_Shmem:"), min(private, _kilobytes(text, b"Private_Dirty:"))
+                )
         text = _read(f"{folder}/status")
-        return _kilobytes(text, b"RssAnon:") + _kilobytes(text, b"VmSwap:"), _kilobytes(text, b"RssShmem:")
-    return 0, 0
+        private = _kilobytes(text, b"RssAnon:") + _kilobytes(text, b"VmSwap:")
+        return Memory(private, _kilobytes(text, b"RssShmem:"), private)
+    return Memory()
 
 
 def nameless_files(pids: Iterable[int], uid: int | None) -> dict[tuple[int, int], int]:

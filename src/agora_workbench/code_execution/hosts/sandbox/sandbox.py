@@ -121,8 +121,13 @@ class Sandbox:
         if self._cgroup:
             await to_thread.run_sync(self._cgroup.attach, pid)
 
-    def track(self, pid: int) -> None:
-        """Note that a process is a kernel, which limits spare for as long as they can."""
+    def track(self, pid: int, *, standby: bool = False) -> None:
+        """Note that a process is a kernel, which limits spare for as long as they can.
+
+        A `standby` is a copy that waits for a rollback, and counts as one until it runs a cell.
+        """
+        self._usage.killed.pop(pid, None)
+        (self._usage.standbys.add if standby else self._usage.standbys.discard)(pid)
         self._usage.kernels.add(pid)
         self._monitor.census.track(self._usage, pid)
 
@@ -149,7 +154,8 @@ class Sandbox:
         if self.uid is not None:
             os.fchown(fd, self.uid, self.uid)
 
-    def cell_started(self) -> None:
+    def cell_started(self, pid: int | None = None) -> None:
+        self._usage.standbys.discard(pid or 0)
         self._monitor.expect_work(self._usage, 1)
 
     async def cell_ended(self, seconds: float) -> str | None:
@@ -160,6 +166,14 @@ class Sandbox:
             await to_thread.run_sync(self._monitor.check_now, usage)
         limit, usage.notice = usage.notice or ("disk" if usage.disk_full else None), None
         return usage.limits.message(limit) if limit else None
+
+    def killed_for(self, pid: int | None) -> Limit | None:
+        """The limit for which this kernel was killed, if it was."""
+        return self._usage.killed.get(pid or 0)
+
+    def died_for(self, pid: int | None) -> Limit | None:
+        """The limit that explains a kernel's death. A cgroup does not say whom it killed."""
+        return self.killed_for(pid) or cast("Limit | None", self._cgroup and self._cgroup.limit_hit())
 
     def limit_hit(self) -> Limit | None:
         """The limit that was just enforced, if one was. Reading it clears it."""
@@ -187,6 +201,8 @@ class Sandbox:
         folders = self.folders
         if self.uid is not None:
             hand_over(folders, self.uid, self.uid)
+            for folder in folders.read_only:
+                folder.chmod(0o755)
         elif os.geteuid() == 0 and folders.work.stat().st_uid != 0:
             hand_over(folders, 0, os.getegid())  # Left by a server that was killed, at another level.
         if self._policy.level == "uid":
@@ -202,8 +218,6 @@ class Sandbox:
                 folder.chmod(stat.S_IMODE(mode) | stat.S_IXOTH)
         os.chown(folders.root, 0, self.uid or 0)
         folders.root.chmod(0o710)
-        for folder in folders.read_only:
-            folder.chmod(0o755)
         if closed := [folder for folder in closed_folders(folders.outputs) if folder != folders.root]:
             raise SandboxError(
                 f"Sessions run under their own uids, which cannot reach their outputs in {folders.outputs.parent}. "

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ....errors import ConfigError
 from .folders import SandboxFolders
+from .root_only import closed_within, is_closed
 
 MAX_HIDDEN = 50_000
 
@@ -52,13 +53,15 @@ class View:
     """The rule nearest to a path decides about it, so a session's folders show through the hidden state folder."""
 
     def __init__(
-        self, *, readable: Iterable[Path], hidden: Iterable[Path], state_dir: Path, devices: list[str], lookups: bool
+        self, *, readable: list[Path], hidden: Iterable[Path], state_dir: Path, devices: list[str], lookups: bool
     ) -> None:
         self._rules: dict[str, _Rule] = {}
         self.device_groups: list[int] = []
         system = [path for pattern in _SYSTEM.split() for path in glob.glob(pattern)]
         # Drivers find their hardware through /sys.
         system += [*(_NAME_LOOKUP if lookups else ()), *(["/sys"] if devices else [])]
+        self._system = {os.path.realpath(path) for path in system}
+        self._given = [Path(os.path.realpath(path)) for path in readable]
         for path in (*system, *map(str, readable)):
             self._add_readable(path)
         for path in (*_DEVICES, *self._find_devices(devices)):
@@ -74,7 +77,12 @@ class View:
             # The environment may itself be a dot folder among the data.
             if (real := os.path.join(parents[path.parent], path.name)) not in self._rules:
                 _put(self._rules, "hide", real)
-        _put(self._rules, "private", os.path.realpath(state_dir))
+        state = os.path.realpath(state_dir)
+        # Other servers keep their users' sessions beside ours.
+        neighbours = os.path.dirname(state)
+        if neighbours not in ("/", "/tmp") and Path(neighbours) not in self._given and neighbours not in self._system:
+            _put(self._rules, "private", neighbours)
+        _put(self._rules, "private", state)
         self._first_rules = self._rules
 
     def hide(self, real_paths: Iterable[Path]) -> None:
@@ -88,6 +96,19 @@ class View:
         """Whether a path lies in what every session can read."""
         rules = (self._rules.get(str(place)) for place in (path, *Path(path).parents))
         return any(rule and rule.kind in ("read", "link") for rule in rules)
+
+    def root_only(self) -> list[Path]:
+        """What keeps an ordinary uid from a path that sessions were given, or from their own folders."""
+        stores = [Path(rule.path) for rule in self._rules.values() if rule.kind == "private"]
+        # The folders above a mount are the sandbox's own, unless they lie in another mount.
+        ways = {folder for path in (*self._given, *stores) for folder in path.parents if self._mounts_in(folder)}
+        return [path for path in dict.fromkeys([*self._given, *sorted(ways)]) if is_closed(path)]
+
+    def hide_root_only_system_files(self) -> None:
+        """For sessions that read as root. Blocks."""
+        for path in {closed for folder in self._system for closed in closed_within(folder)}:
+            if Path(path) not in self._given:
+                _put(self._rules, "hide", path)
 
     def mounts(
         self, folders: SandboxFolders, ids: tuple[int, int], *, shm_mb: int, empty: Path, template_home: Path
@@ -157,6 +178,12 @@ class View:
         # The right to list a folder covers all beneath it.
         listed = [("list", path, []) for path in left_out if path not in unlisted and allowed[path] == "read"]
         return [(kind, path, list(left_out.get(path, ()))) for path, kind in allowed.items()] + listed
+
+    def _mounts_in(self, folder: Path) -> bool:
+        nearest = next(
+            (self._rules[str(place)] for place in (folder, *folder.parents) if str(place) in self._rules), None
+        )
+        return nearest is not None and nearest.kind == "read"
 
     def _with_session(self, folders: SandboxFolders) -> dict[str, _Rule]:
         rules = dict(self._rules)
