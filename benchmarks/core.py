@@ -1,7 +1,8 @@
-"""First result, warm call and memory for a session, beside the baseline and the floor: `python -m benchmarks.core`."""
+"""First result, warm call, memory and start-up, beside the baseline and the floor: `python -m benchmarks.core`."""
 
 import argparse
 import itertools
+import statistics
 import time
 from collections.abc import Awaitable, Callable
 
@@ -21,8 +22,9 @@ PANDAS_OUTPUT = "{'Lima': 0.5, 'Oslo': 10.0, 'Pune': 31.0}"
 _session_numbers = itertools.count()
 
 
-def first_result(server: ServerProcess, mode: str) -> Callable[[], Awaitable[float]]:
+def first_result(server: ServerProcess, mode: str, pause_s: float = 0) -> Callable[[], Awaitable[float]]:
     async def measure() -> float:
+        await anyio.sleep(pause_s)
         started = time.perf_counter()
         async with connect(server.url, session=f"s{next(_session_numbers)}", mode=mode) as client:
             await execute(client, PANDAS_CELL, expect=PANDAS_OUTPUT)
@@ -55,6 +57,7 @@ async def measure(servers: dict[str, ServerProcess], mode: str, rounds: int, bur
     before = {name: servers[name].pss_mb() for name in openers}
     first = await interleaved(openers, rounds=rounds, burst=burst, warmup=0)
     memory = {name: (servers[name].pss_mb() - before[name]) / (rounds * burst) for name in openers}
+    rested = await interleaved({name: first_result(servers[name], mode, 0.5) for name in openers}, rounds=7, warmup=0)
     warm = await warm_calls(servers, mode, calls)
 
     faster, slower = first["baseline"] / first["ours"], warm["ours"] / warm["floor"]
@@ -63,10 +66,36 @@ async def measure(servers: dict[str, ServerProcess], mode: str, rounds: int, bur
         ["Measure", "Ours", "Baseline", "Floor", "Ratio", "Target"],
         [
             ["Connect to first result, ms", *first.values(), "", f"{faster:.1f}x faster than the baseline", "15x"],
+            [
+                "... after a pause, ms",
+                *rested.values(),
+                "",
+                f"{rested['baseline'] / rested['ours']:.1f}x faster",
+                "40x",
+            ],
             ["Warm call, ms", *warm.values(), f"{slower:.2f}x the floor", "at most 1.6x"],
             ["PSS added by a session, MB", *memory.values(), "", f"{smaller:.1f}x smaller than the baseline", "5x"],
         ],
     )
+
+
+def start_up(rounds: int) -> None:
+    """From launch to the first healthy answer, with the environment built."""
+    default = ["numpy", "pandas", "pyarrow", "matplotlib"]
+    starters = {
+        "Floor": floor,
+        "With pandas": workbench,
+        "With numpy, pandas, pyarrow and matplotlib": lambda: workbench(name="bench-default", dependencies=default),
+    }
+    seconds: dict[str, list[float]] = {name: [] for name in starters}
+    for _ in range(rounds + 1):
+        for name, start in starters.items():
+            with start() as server:
+                seconds[name].append(server.startup_s)
+    # The first round may have built an environment.
+    medians = {name: statistics.median(times[1:]) for name, times in seconds.items()}
+    rows = [[name, median, median / medians["Floor"]] for name, median in medians.items()]
+    print_table(["Start-up", "Seconds", "Times the floor (target: at most 2.5)"], rows)
 
 
 def main() -> None:
@@ -80,6 +109,7 @@ def main() -> None:
     with workbench(sessions=room) as ours, baseline() as reference, floor() as nothing:
         servers = {"ours": ours, "baseline": reference, "floor": nothing}
         anyio.run(measure, servers, args.mode, args.rounds, args.burst, args.calls)
+    start_up(args.rounds)
 
 
 if __name__ == "__main__":

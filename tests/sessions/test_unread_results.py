@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.running import FOREVER, new_session, until_printed
 from tests.support.servers import serve
+from tests.support.services import eventually
 
 pytestmark = [pytest.mark.anyio, pytest.mark.integration]
 
@@ -32,3 +33,16 @@ async def test_after_a_restart_that_stopped_a_background_job(tmp_path):
         replies = [await agent.run("'x' in dir()", execution_session_id=session_id) for session_id in ids]
         assert [(reply["stdout"], reply["state"]) for reply in replies] == [("False", "lost"), ("True", "kept")]
         assert all("shutting down" in reply["note"] for reply in replies)
+
+
+async def test_after_a_background_crash_unless_its_result_was_read(agent):
+    job = await agent.run("import os; os._exit(1)", background=True)
+    await agent.call("{n}_check_job", job_id=job["job_id"], wait=60)
+    assert (await agent.run("x = 1"))["state"] == "kept"
+    await agent.run("import os; os._exit(1)", background=True)
+
+    async def next_reply():
+        reply = await agent.run("1")
+        return reply["success"] and reply
+
+    assert (await eventually(next_reply))["state"] == "lost"

@@ -57,6 +57,9 @@ def json_reply(payload: Any) -> ToolResult:
 def result_fields(job: Job) -> dict[str, Any]:
     """A finished job's result, as the execute tool gives it."""
     assert job.result
+    if on_read := job.on_read:
+        job.on_read = None
+        on_read()
     fields = job.result.model_dump(exclude={"displays"})
     if job.notes:
         fields["note"] = " ".join(job.notes)

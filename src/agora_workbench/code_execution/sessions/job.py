@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any, Literal
 
@@ -45,6 +46,7 @@ class Job:
         self.subfolder = ""
         self.result: CodeExecutionResult | None = None
         self.notes: list[str] = []
+        self.on_read: Callable[[], None] | None = None
         self.value: Any = None
         self.outputs = {"stdout": Output(), "stderr": Output()}
         self.stop_reason: StopReason | None = None

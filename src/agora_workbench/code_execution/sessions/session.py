@@ -22,6 +22,7 @@ from .services import Services
 from .store import SessionRecord, State
 
 MAX_QUEUED_JOBS = 100
+MAX_NOTICES = 10
 INSPECT_TIMEOUT_S = 10
 CONNECTION_PREFIX = "\0connection:"
 
@@ -64,7 +65,7 @@ class Session:
 
     def tell(self, notice: str, state: State = "kept") -> None:
         """Leave word for the next reply."""
-        self.record.notices = [*self.record.notices[-9:], notice]
+        self.record.notices = [*self.record.notices, notice][-MAX_NOTICES:]
         self.record.state = max(self.record.state, state, key=_SEVERITY.index)
 
     def take_notices(self) -> tuple[list[str], State]:
@@ -200,6 +201,19 @@ class Session:
         if self.keeper.checkpoint_due:
             self._services.tasks.start(checkpoint())
 
+    def _repeat_unless_read(self, job: Job, notices: list[str], state: State) -> None:
+        """Nobody may ever read this job's result, so until then the next reply is to say what it lost."""
+
+        def withdraw() -> None:
+            if self.record.notices == notices[-MAX_NOTICES:]:
+                self.take_notices()
+
+        for notice in notices:
+            self.tell(notice, state)
+        if notices:
+            job.on_read = withdraw
+            self._services.store.save(self.record)
+
     def _check_open(self) -> None:
         if self.ending:
             raise SessionClosedError(
@@ -248,13 +262,10 @@ class Session:
         job.finish(outcome, state, aftermath)
         result = job.result
         assert result
-        if job.stop_reason == "shutdown" or (job.stop_reason == "cancelled" and not job.in_background):
-            # Nobody will read this result, so the next reply says what it would have.
+        if job.in_background or job.stop_reason in ("shutdown", "cancelled"):
             if result.error and (outcome.exit or job.stop_reason == "shutdown"):
                 notices = [*notices, f"Cell {number} did not finish. {result.error}"]
-            for notice in notices:
-                self.tell(notice, state)
-            self._services.store.save(self.record)
+            self._repeat_unless_read(job, notices, state)
         entry = {"number": number, "code": job.code, "description": job.description, "success": result.success}
         cell = job.cell
         more = {
