@@ -22,6 +22,7 @@ import gadget, helper, pathlib
 import widget
 fetched = agora_fetch('<' + f'local>{shelf}/late.txt</local>')
 seen = [open(each).read() for each in ('.hidden', earlier, table, own, fetched)]
+pathlib.Path(os.fsdecode(b'\\xff')).touch()
 pathlib.Path(f'part-{i}.txt').write_text(str(i))
 pathlib.Path(agora_output('out.txt')).write_text(os.environ['NODE'])
 result = {'seen': seen, 'sum': int(numbers.sum()) + helper.ONE, 'path': agora_output('out.txt')}
@@ -40,7 +41,8 @@ async def test_a_batch_spreads_with_the_sessions_variables_files_and_packages(cl
         async with connect(server.url) as agent:
             on = {"execution_session_id": await session_on(agent, head)}
             await agent.output(
-                f"%pip install gadget\nimport numpy, pathlib\nnumbers, shelf = numpy.arange(500_000), '{server.shelf}'\n"
+                "%pip install gadget\nimport numpy, pathlib\n"
+                f"numbers, shelf = numpy.arange(500_000), '{server.shelf}'\n"
                 f"table = '<local>{server.shelf}/table.txt</local>'\nearlier = pathlib.Path(agora_output('earlier'))\n"
                 "earlier.write_text('earlier')\n!printf hidden > .hidden; echo ONE = 1 > helper.py",
                 **on,
@@ -93,7 +95,8 @@ def unix(path):
     return socket.socket(socket.AF_UNIX).connect(path) or True
 print([port for host, port in {[tuple(each) for each in ports if ":" not in each.ip]}
        if works(lambda: socket.create_connection((host, port), 5))])
-print([port for port in {[each.port for each in ports]} if works(lambda: socket.create_connection(('127.0.0.2', port), 5))])
+print([port for port in {[each.port for each in ports]}
+       if works(lambda: socket.create_connection(('127.0.0.2', port), 5))])
 print([path for path in {list(map(str, private))} if works(lambda: open(path).read()) or works(lambda: unix(path))])
 print([name for name in os.environ if 'RAY' in name.split('_')])
 print(works(lambda: open({str(cluster.folder / "home/ray_bootstrap_config.yaml")!r}).read()))

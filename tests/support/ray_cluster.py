@@ -22,6 +22,17 @@ _CLONE_NEWNET = 0x40000000
 _OWN_NETWORK = "/proc/thread-self/ns/net"
 _HEAD = "127.0.0.2"
 _PORT = 6379
+_AGENTS = ("dashboard-agent-listen", "dashboard-agent-grpc", "metrics-export", "runtime-env-agent")
+# Whatever its options, `ray start` looks up its route to a public DNS server, and so do the processes that it starts.
+# A variable stops them, but it also forbids a second node.
+_RAY_COMMAND = """
+import os
+from ray._private import services
+from ray.scripts.scripts import main
+services.node_ip_address_from_perspective = lambda *_: os.environ["NODE"]
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+main()
+"""
 
 
 class NoNamespaceError(Exception):
@@ -98,12 +109,13 @@ class RayCluster:
             "num-cpus": cpus,
             "resources": json.dumps(resources or {}),
             "object-store-memory": 100_000_000,
-            "dashboard-agent-listen-port": 0,
+            # A node gives its agents only 15 s to pick ports of their own, too little on a busy machine.
+            **{f"{name}-port": 7000 + number * 10 + offset for offset, name in enumerate(_AGENTS)},
             "min-worker-port": 11_000 + number * 200,
             "max-worker-port": 11_199 + number * 200,
         }
         head = ["--head", f"--port={_PORT}", "--include-dashboard=false", f"--temp-dir={self.temp_dir}"]
-        start = [sys.executable, "-m", "ray.scripts.scripts", "start", "--disable-usage-stats"]
+        start = [sys.executable, "-c", _RAY_COMMAND, "start", "--disable-usage-stats"]
         start += [f"--{name}={value}" for name, value in options.items()]
         steps = [start + ([f"--address={self.address}"] if number else head)]
         disk = disk or (self.folder / f"disk-{number}" if number else self.disks)
@@ -120,7 +132,7 @@ class RayCluster:
             "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
             "RAY_health_check_period_ms": "1000",
             "RAY_worker_register_timeout_seconds": "300",
-            "RAY_raylet_start_wait_time_s": "300",
+            "RAY_raylet_start_wait_time_s": "120",
             "RAY_agent_register_timeout_ms": "300000",
         }
         log = self.folder / f"node-{number}.log"

@@ -81,7 +81,7 @@ class Batch:
 
     async def start(self, cores: int) -> None:
         """Return once the session is copied. The inputs run on. In a cluster, each node has its own `cores`."""
-        home, cluster = self._home, getattr(self._services, "cluster", None)
+        home, cluster = self._home, self._services.cluster
         try:
             self.notes += await home.take()
         except BaseException:
@@ -99,7 +99,7 @@ class Batch:
         self._changed.set()
 
     async def _run(self) -> None:
-        cluster = getattr(self._services, "cluster", None)
+        cluster = self._services.cluster
         try:
             while self._waiting or self._active:
                 self._changed.clear()

@@ -17,7 +17,7 @@ class Seed:
         # Whether it came from a snapshot, and so already lacks what cannot be saved.
         self.was_loaded = False
         self._batch_id, self._session = batch_id, session
-        self._host, self._cluster = services.host, getattr(services, "cluster", None)
+        self._host, self._cluster = services.host, services.cluster
         self._kernel_id: str | None = None
         self._saver: str | None = None
         self._snapshot: Snapshot | None = None

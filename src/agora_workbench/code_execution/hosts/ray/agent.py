@@ -146,15 +146,18 @@ class AgoraNode:
 
     _agent: Agent | None = None
 
-    async def call(self, name: str, *args: Any, **kwargs: Any) -> Any:
+    async def call(self, request: tuple[str, tuple[Any, ...], dict[str, Any]]) -> tuple[Any]:
+        """Ray pickles a tuple. A bare string would go through msgpack, which refuses file names that are not UTF-8."""
+        name, args, kwargs = request
         # Ray runs a constructor outside the actor's event loop.
         self._agent = self._agent or Agent()
         try:
-            return await operator.attrgetter(name)(self._agent)(*args, **kwargs)
+            return (await operator.attrgetter(name)(self._agent)(*args, **kwargs),)
         except WorkbenchError as error:
-            return Failure.of(error)
+            return (Failure.of(error),)
         except OSError as error:
-            return Failure.of(KernelError(f"The session's node failed: {error}"))
+            logger.warning("%s failed: %s", name, error)
+            return (Failure.of(KernelError(f"The session's node failed: {error.strerror}. Try again later.")),)
 
 
 def _plan_for_this_node(plan: KernelPlan, shares_machine: bool) -> KernelPlan:

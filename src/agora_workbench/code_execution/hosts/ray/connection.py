@@ -48,8 +48,12 @@ class _Connection:
         if address.rpartition(":")[0] in _LOOPBACK:
             # Ray would replace it with the address from which a public DNS server can be reached.
             os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+        make_record = logging.getLogRecordFactory()
         import ray
+        from ray.exceptions import RayError
 
+        # Ray's would add a field of its own to each of our log lines.
+        logging.setLogRecordFactory(make_record)
         with self._lock:
             if self._address not in (None, address):
                 raise ConfigError(f"This process uses the Ray cluster at {self._address}, and cannot use a second.")
@@ -57,7 +61,7 @@ class _Connection:
                 try:
                     # Over stdio, nothing else may write to standard output.
                     ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-                except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+                except (OSError, RuntimeError, ValueError, RayError) as error:
                     raise ConfigError(
                         f"Cannot join the Ray cluster at {address!r} (`kernel_host.address`): {error}\n"
                         "Run the server on one of its nodes, with the cluster's token."

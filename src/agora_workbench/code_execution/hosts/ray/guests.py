@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ..files import Listing
-from ..interface import Area, Cell, KernelPlan, Outcome, Output, Place
+from ..interface import Area, Cell, KernelPlan, NodeDiedError, Outcome, Output, Place, SessionFileError
 from .disk import Layout
 from .homes import Homes
 from .node import Node
@@ -30,6 +30,7 @@ class Guest:
         self._layout = Layout(plan)
         self._max_bytes = plan.config.sandbox.disk_mb * 2**20
         self._work: Listing = {}
+        self._made_here: set[str] = set()
         self._fetched: set[str] = set()
         self._copying = asyncio.Lock()
 
@@ -62,10 +63,16 @@ class Guest:
         for file in outcome.files:
             await self._copy_out(place, "outputs", file.name)
         async with self._copying:
-            for name, stamp in (await self.node.call("disk.scan", place, "work")).items():
-                if self._work.get(name) != stamp:
-                    self._work[name] = stamp
+            before, self._work = self._work, await self.node.call("disk.scan", place, "work")
+            for name, stamp in self._work.items():
+                if before.get(name) != stamp:
                     await self._copy_out(place, "work", name)
+                    if name not in before:
+                        self._made_here.add(name)
+            # Another input's scratch file may have been copied while it existed.
+            for name in self._made_here - self._work.keys():
+                self._made_here.remove(name)
+                await (await self._homes.of(self._home_id)).tell("host.delete_file", self._original, "work", name)
 
     async def fetch_named(self, answer: Any) -> Any:
         """The server put what a kernel asked for in the session's sandbox. Bring it here."""
@@ -83,9 +90,19 @@ class Guest:
             await self.node.write("disk.write_tree", target, self._home_id, self.id, items=pieces)
 
     async def _copy_out(self, place: Place, area: Area, name: str) -> None:
-        home, there = await self._homes.of(self._home_id), replace(self._original, subfolder=place.subfolder)
-        async with contextlib.aclosing(self.node.read("host.read_file", place, area, name)) as chunks:
-            await home.write("host.write_file", there, area, name, items=chunks)
+        there = replace(self._original, subfolder=place.subfolder)
+        while True:
+            home = await self._homes.of(self._home_id)
+            try:
+                async with contextlib.aclosing(self.node.read("host.read_file", place, area, name)) as chunks:
+                    return await home.write("host.write_file", there, area, name, items=chunks)
+            except NodeDiedError:
+                if not self.node.is_alive:
+                    raise
+            except SessionFileError:
+                if name in await self.node.call("disk.scan", place, area):
+                    raise
+                return
 
 
 def _swap(value: Any, old: str, new: str) -> Any:

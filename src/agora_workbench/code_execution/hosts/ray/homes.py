@@ -1,7 +1,7 @@
 """Which node has each sandbox. A sandbox is open on one node only, which gives its files to a uid of its own."""
 
 import asyncio
-from collections.abc import Iterable
+import math
 
 from ..interface import KernelError, Place
 from .membership import Membership
@@ -15,6 +15,7 @@ class Homes:
     def __init__(self, membership: Membership, *, shared: bool) -> None:
         self._membership, self._shared = membership, shared
         self._homes: dict[str, Node] = {}
+        # Only for sandboxes that nothing has used since they were found, so that a later copy can still win.
         self._made_at: dict[str, float] = {}
         self._snapshots: dict[str, Node] = {}
         self._moving: dict[str, asyncio.Event] = {}
@@ -26,12 +27,7 @@ class Homes:
         if self._shared:
             return
         for sandbox_id, made_at in held.sandboxes.items():
-            if sandbox_id in self._made_at:
-                # Nothing has used either copy since the server started.
-                is_ours = made_at > self._made_at[sandbox_id] or not self.current(sandbox_id)
-            else:
-                is_ours = not self.current(sandbox_id) and sandbox_id not in self._lost
-            if is_ours:
+            if self._has_latest(node, sandbox_id, made_at):
                 self._homes[sandbox_id], self._made_at[sandbox_id] = node, made_at
         for snapshot_id in held.snapshots:
             if not ((holder := self._snapshots.get(snapshot_id)) and holder.is_alive):
@@ -73,15 +69,22 @@ class Homes:
         self._snapshots[snapshot_id] = node
 
     def take_snapshot_holder(self, snapshot_id: str) -> Node | None:
-        return self._able([self._snapshots.pop(snapshot_id, None)])
+        return self._able(self._snapshots.pop(snapshot_id, None))
 
     def holder(self, sandbox_id: str) -> Node | None:
         """A node that can delete the sandbox's files."""
-        return self._able([self._homes.get(sandbox_id)])
+        return self._able(self._homes.get(sandbox_id))
 
-    def _able(self, nodes: Iterable[Node | None]) -> Node | None:
+    def _has_latest(self, node: Node, sandbox_id: str, made_at: float) -> bool:
+        if (home := self._homes.get(sandbox_id)) is None:
+            return True
+        if home.is_alive:
+            return made_at > self._made_at.get(sandbox_id, math.inf)
+        return sandbox_id not in self._lost or home.member.address == node.member.address
+
+    def _able(self, holder: Node | None) -> Node | None:
         others = self._membership.working() if self._shared else []
-        return next((node for node in (*nodes, *others) if node and node.is_alive), None)
+        return next((node for node in (holder, *others) if node and node.is_alive), None)
 
     async def _move(self, sandbox_id: str) -> None:
         if old := self._homes.get(sandbox_id):

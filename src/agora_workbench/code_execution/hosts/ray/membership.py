@@ -29,6 +29,7 @@ class Membership:
         self._nodes: dict[str, Node] = {}
         self._by_name: dict[str, Node] = {}
         self._names = (f"n{number}" for number in itertools.count(1))
+        self._joining: set[str] = set()
         self._next_try: dict[str, float] = {}
         self._members: list[Member] = []
         self._joined = asyncio.Event()
@@ -43,7 +44,7 @@ class Membership:
     async def least_loaded(self) -> Node:
         deadline = time.monotonic() + _WAIT_FOR_NODE_S
         while not (nodes := self.working()):
-            if time.monotonic() > deadline or float("inf") not in self._next_try.values():
+            if time.monotonic() > deadline or not self._joining:
                 raise KernelError("No node of the Ray cluster can run kernels now. Try again shortly.")
             self._joined.clear()
             with contextlib.suppress(TimeoutError):
@@ -100,7 +101,7 @@ class Membership:
     def _new_node(self, member: Member) -> Node:
         node = Node(next(self._names), member, self._listener)
         self._by_name[node.name] = node
-        self._next_try[member.id] = float("inf")
+        self._joining.add(member.id)
         return node
 
     async def _retire(self, node: Node) -> None:
@@ -124,13 +125,14 @@ class Membership:
         except WorkbenchError as error:
             return await self._give_up(node, error)
         self._nodes[node.member.id] = node
-        del self._next_try[node.member.id]
+        self._joining.discard(node.member.id)
         on_join(node, held)
         self._joined.set()
         logger.info("Node %s takes sessions.", node)
         return None
 
     async def _give_up(self, node: Node, error: WorkbenchError) -> WorkbenchError:
+        self._joining.discard(node.member.id)
         self._next_try[node.member.id] = time.monotonic() + _RETRY_AFTER_S
         await self._retire(node)
         return _on(node, error)
@@ -161,7 +163,8 @@ class Membership:
                 self._tasks.start(self._retire(self._nodes.pop(node_id)))
             for member in members.values():
                 before = self._nodes.get(member.id)
-                if not (before and before.is_alive) and self._next_try.get(member.id, 0) <= time.monotonic():
+                is_due = member.id not in self._joining and self._next_try.get(member.id, 0) <= time.monotonic()
+                if is_due and not (before and before.is_alive):
                     self._tasks.start(self._join(self._new_node(member), before, on_join))
 
 

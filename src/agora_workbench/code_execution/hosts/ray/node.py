@@ -63,10 +63,10 @@ class Node:
 
         answer = None
         if self.is_alive:
-            call = asyncio.wrap_future(self._actor.call.remote(name, *args, **kwargs).future())
+            call = asyncio.wrap_future(self._actor.call.remote((name, args, kwargs)).future())
             self._calls.add(call)
             try:
-                answer = await call
+                (answer,) = await call
             except asyncio.CancelledError:
                 # `lose` cancels the call, not the caller.
                 if self.is_alive or ((caller := asyncio.current_task()) and caller.cancelling()):
