@@ -10,7 +10,7 @@ import pytest
 from playwright.async_api import expect
 from prometheus_client.parser import text_string_to_metric_families
 
-from agora_workbench import RouterConfig, RouterServer, UpstreamConfig
+from agora_workbench import CodeExecutionServer, RouterConfig, RouterServer, UpstreamConfig
 from tests.activity.pages import TOKENS, bearer, standalone, team_auth
 from tests.support.servers import connect, make_server, serve, server_process
 from tests.support.services import eventually, free_port
@@ -25,11 +25,18 @@ def double(x: int) -> int:
 WAIT = "import time\nprint('first line', flush=True)\ntime.sleep(250)"
 
 
+class Redacting(CodeExecutionServer):
+    def postprocess_result(self, result):
+        result.stdout = result.stdout.replace("key=hunter2\n", "")
+        return result
+
+
 @pytest.fixture(scope="module")
 async def url(tmp_path_factory):
     folder = tmp_path_factory.mktemp("server")
     (folder / "arithmetic.py").write_text(TOOLS)
-    server = make_server(folder, tools=[str(folder / "arithmetic.py")], options={"auth_config": team_auth()})
+    options = {"auth_config": team_auth()}
+    server = make_server(folder, cls=Redacting, tools=[str(folder / "arithmetic.py")], options=options)
     async with server.serving() as url:
         yield url
 
@@ -99,14 +106,17 @@ table"""
     await expect(page.locator("#toast")).to_contain_text("closed or has expired")
 
 
-async def test_output_streams_and_the_owner_stops_the_run(page, agent):
+async def test_output_streams_until_the_owner_stops_the_run_and_its_redacted_result_replaces_it(page, agent, http):
     await watch(page, agent)
+    code = WAIT.replace("'first line'", "'key=hunter' + '2'")
     async with asyncio.TaskGroup() as tasks:
-        call = tasks.create_task(agent.run(WAIT, description="Wait"))
-        await expect(entry(page, "Wait").locator(".stdout")).to_have_text("first line")
+        call = tasks.create_task(agent.run(code, description="Wait"))
+        await expect(entry(page, "Wait").locator(".stdout")).to_have_text("key=hunter2")
         await entry(page, "Wait").get_by_role("button", name="Stop").click()
     assert call.result()["error_type"] == "cancelled"
     await expect(entry(page, "Wait").locator(".tag")).to_have_text("Stopped")
+    await expect(entry(page, "Wait")).not_to_contain_text("hunter2")
+    assert "hunter2" not in (await http.get(f"{agent.url}/ui/events/recent", headers=bearer("ann"))).text
     await expect(page.locator("#running")).to_be_hidden()
 
 
@@ -184,6 +194,9 @@ async def test_a_server_posts_to_the_standalone_page_and_a_connector_has_its_own
                 await agent.output("print(open(agora_output('a.txt'), 'w').write('abc'))", description="Save")
                 await page.goto(f"{hub}/ui")
                 await expect(entry(page, "Save").locator(".stdout")).to_have_text("3")
+                await agent.run("1", background=True, description="Later")
+                await expect(entry(page, "Later").locator(".tag")).to_have_text("Started in the background")
+                await expect(page.locator("#sessions")).to_contain_text("2 runs")
             await page.goto(page_url)
             link = await entry(page, "Save").get_by_role("link", name="a.txt").get_attribute("href")
             assert (await http.get(link)).text == "abc"

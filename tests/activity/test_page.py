@@ -99,6 +99,7 @@ async def test_markup_stays_text_and_html_is_confined(page, url, http):
     assert not [address for address in answered if "/health" in address]
 
 
+@pytest.mark.slow
 async def test_filters_search_and_links_narrow_the_timeline(page, url, http):
     await post(
         http,
@@ -160,6 +161,7 @@ async def test_the_keyboard_and_both_themes(page, url, http):
     await expect(page.locator("body")).to_have_css("background-color", "rgb(244, 245, 248)")
 
 
+@pytest.mark.slow
 async def test_a_browser_that_reconnects_misses_nothing_and_sees_nothing_twice(page, tmp_path, http):
     port = free_port()
     async with standalone(tmp_path, port=port) as url:
@@ -212,6 +214,7 @@ async def test_a_long_history_is_a_sliding_window(page, url, http):
     await numbers()
 
 
+@pytest.mark.slow
 async def test_viewers_sign_in_and_see_only_their_own(page, tmp_path, http):
     async def sign_in(token):
         await page.get_by_label("Access token").fill(token)

@@ -141,6 +141,13 @@ def test_a_run_is_one_entry_whose_progress_gives_way_to_its_end(store, together)
     assert ask(store, HistoryView.running) == []
 
 
+def test_live_output_is_not_kept_even_when_the_start_of_its_run_was_dropped(store):
+    store.append([run(type="output", job_id="j", stdout="key=hunter2")])
+    store.append([run(job_id="j", stdout="key=***")])
+    assert [(event["entry"], event["stdout"]) for event in stored(store)] == [(1, "key=***")]
+    assert stored(store, text="hunter2") == [] and ask(store, lambda view: view.entry_of(1)) == 1
+
+
 def test_work_that_a_crash_cut_off_is_given_an_end(store):
     batch = {"type": "batch_progress", "server": "test", "batch_id": "b", "total": 4, "completed": 1}
     store.append([run(type="code_started", job_id="j"), run(type="output", job_id="j", stdout="so far"), batch])

@@ -93,6 +93,13 @@ async def test_round_robin_places_new_sessions_by_weight_and_then_keeps_them(wor
     assert homes == ["a", "b", "a"]
 
 
+async def test_its_activity_page_names_the_worker_that_answered(workers, home_of):
+    async with dispatcher(workers) as url, connect(url, token=ALICE) as agent, http_client() as http:
+        homes = [home_of(await new_session(agent)) for _ in range(2)]
+        events = await http.get(f"{url}/ui/events/recent?limit=2", headers={"Authorization": f"Bearer {ALICE}"})
+    assert [event["upstream"] for event in events.json()] == homes == ["a", "b"]
+
+
 async def test_least_loaded_avoids_a_worker_with_a_background_job(workers, home_of):
     async with dispatcher(workers, strategy="least_loaded") as url, connect(url, token=ALICE) as agent:
         job = await run(url, "import time; time.sleep(600)", session="busy", background=True)

@@ -51,8 +51,10 @@ class _SessionNews:
             self.title = storable(str(title)[:200])
         if event["type"] == "session_changed":
             self.status = storable(str(event.get("status"))[:40])
-        self.runs += event["type"] in RUN_ENDS
-        self.failures += event["type"] in RUN_ENDS and is_failure(event)
+        # A connector reports the code that it forwarded in one event.
+        is_run = event["type"] in RUN_ENDS or (event["type"] == "tool_called" and "code" in event)
+        self.runs += is_run
+        self.failures += is_run and is_failure(event)
         self.last_time, self.last_id = event["timestamp"], event["id"]
 
 
@@ -171,8 +173,9 @@ class EventStore:
         """Drop progress that later events make needless, and note which runs are over."""
         later = "SELECT 1 FROM events AS other WHERE other.story = events.story AND"
         self._db.execute(
-            # The first event of a batch stays, for its code and its time.
-            f"DELETE FROM events WHERE story {_IN_LIST} AND type {_IN_LIST} AND id != entry AND EXISTS ({later} "
+            # The first event of a batch stays, for its code and its time. Live output never does: it is unredacted.
+            f"DELETE FROM events WHERE story {_IN_LIST} AND type {_IN_LIST} AND (id != entry OR type = 'output') "
+            f"AND EXISTS ({later} "
             f"(other.type = events.type AND other.id > events.id OR other.type {_IN_LIST}))",
             [stories, json.dumps(list(PROGRESS_TYPES)), json.dumps(list(RUN_ENDS))],
         )

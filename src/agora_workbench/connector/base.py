@@ -208,6 +208,10 @@ class ConnectorServer(BaseMCPServer):
         except UpstreamError as error:
             raise explain(route.upstream.name, error) from None
 
+    def _answerer(self, route: Route, identifier: str) -> str:
+        """The name of the upstream that answered a call with this id."""
+        return route.upstream.name
+
     def _watch(self, config: UpstreamConfig, tls_name: str | None = None) -> Upstream:
         upstream = self._watched[config.name] = Upstream(config, on_change=self._rebuild, tls_name=tls_name)
         self._tasks.start_soon(upstream.watch, self._interval)
@@ -231,7 +235,7 @@ class ConnectorServer(BaseMCPServer):
             # Without authentication anyone can read our page, and must not find there what the upstream protects.
             private = route.upstream.checks_tokens and not is_real_auth(self.auth_config)
             seconds = time.perf_counter() - started
-            self._emit("tool_called", **call_event(route, arguments, result, seconds, private=private))
+            self._emit("tool_called", **call_event(route, arguments, result, seconds, self._answerer, private=private))
         return result
 
     def _unlisted(self) -> list[str]:

@@ -129,6 +129,9 @@ class DispatcherServer(ConnectorServer):
                 return _with_loss_notice(result, lost_on, worker.name)
             return result
 
+    def _answerer(self, route: Route, identifier: str) -> str:
+        return next((upstream.name for upstream in self._watched.values() if upstream.owns(identifier)), "workers")
+
     async def _call(self, worker: Worker, role_or_name: str, arguments: Json, origin: Origin) -> Json:
         worker.calls_in_flight += 1
         try:

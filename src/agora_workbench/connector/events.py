@@ -1,5 +1,7 @@
 """A forwarded call, as the connector's activity page shows it."""
 
+from collections.abc import Callable
+
 from ..base.upstream import Json
 from .replies import CallRefusedError, failure, payload_of
 from .routes import Route
@@ -10,13 +12,19 @@ _TEXTS = ("session_id", "stdout", "stderr", "error", "error_type", "state")
 CANCELLED = failure(CallRefusedError("The call was cancelled.", "cancelled"), is_error=True)
 
 
-def call_event(route: Route, arguments: Json, result: Json, seconds: float, *, private: bool) -> Json:
-    """Of a `private` call it tells only the tool, the time and whether it succeeded."""
+def call_event(
+    route: Route, arguments: Json, result: Json, seconds: float, answerer: Callable[[Route, str], str], *, private: bool
+) -> Json:
+    """Of a `private` call it tells only the tool, the time and whether it succeeded.
+
+    `answerer` names the upstream, given an id in its reply.
+    """
     # An ordinary server's results are its own business, and its `success` need not mean ours.
     payload = (payload_of(result) if route.role or result.get("isError") else None) or {}
+    identifier = payload.get("session_id") or payload.get("job_id") or payload.get("batch_id") or ""
     event: Json = {
         "tool_name": route.name,
-        "upstream": payload.get("upstream") or route.upstream.name,
+        "upstream": payload.get("upstream") or answerer(route, str(identifier)),
         "description": f"Called {route.name}",
         "success": not result.get("isError") and payload.get("success") is not False,
         "duration_ms": round(seconds * 1000, 1),
@@ -28,6 +36,8 @@ def call_event(route: Route, arguments: Json, result: Json, seconds: float, *, p
         event["description"] = str(description)[:_MAX_DESCRIPTION]
     if route.role and isinstance(code := arguments.get("code"), str):
         event |= {"code": code, "tool_calls": payload.get("tool_calls"), "displays": _figures(result)}
+        if event["success"] and (route.role == "parallel_execute" or payload.get("status") == "running"):
+            event["background"] = True
     return event
 
 

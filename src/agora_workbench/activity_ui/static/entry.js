@@ -76,13 +76,15 @@ export class Entry {
     const status = !end ? "running" : run.error_type === "cancelled" ? "stopped" : failed ? "failed" : "done";
     const outcome = failed && (Object.hasOwn(OUTCOMES, text(run.error_type)) ? OUTCOMES[run.error_type] : "Failed");
     const title = text(run.description) || (run.batch_id ? "Batch input" : "Ran code");
-    const tags = [this.#events.has("job_started") && tag("Background job"), outcome && tag(outcome, status)];
+    // A connector sees such work begin, and not how it ends.
+    const handedOver = run.background === true && tag("Started in the background");
+    const tags = [this.#events.has("job_started") && tag("Background job"), handedOver, outcome && tag(outcome, status)];
     const printed = printedText(run);
     const warnings = failed ? "" : terminalText(run.stderr);
     const streams = this.#parts.printed?.querySelectorAll("pre") ?? [];
     const scrolledBack = [...streams].map((pre) => (pre.scrollHeight - pre.scrollTop - pre.clientHeight > 8 ? pre.scrollTop : null));
 
-    this.#show("run", status, MARKS[status], {
+    this.#show("run", status, handedOver ? "tool" : MARKS[status], {
       head: [[title, status, tags.map(Boolean)], () => this.#head(run, h("h2", { title }, title), tags, status)],
       code: [run.code, () => codeBlock(text(run.code), run.batch_id ? 3 : CODE_LINES_SHOWN)],
       printed: [[printed, warnings], () => [textBlock("stdout", printed), textBlock("stderr", warnings)]],
