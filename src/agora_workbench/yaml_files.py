@@ -120,6 +120,8 @@ class _Document:
             problem = "remove the Markdown fence (```)"
         elif r"'\t'" in problem:
             problem = "found a tab. Use spaces"
+        elif "undefined alias" in problem:  # its name may be a secret that starts with a star
+            problem = "found an undefined alias. Quote a value that starts with '*'"
         elif "mapping values are not allowed" in problem:
             problem += ". Check the indentation, and quote any value that contains ': '"
         return ConfigError(f"{self._path}, line {line}: this is not valid YAML: {problem}.")

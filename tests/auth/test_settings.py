@@ -80,6 +80,8 @@ async def test_a_factory_supplies_a_custom_configuration(load):
         (f"auth: {{tokns: {{ann: {SECRET}}}}}", "tokens"),
         (f"auth: {{tokens: [{SECRET}]}}", "tokens"),
         (f"auth: {{tokens: {SECRET}}}", "tokens"),
+        (f"auth: {{tokens: {{ann:{SECRET}}}}}", "space after the colon"),
+        (f"auth: {{tokens: {{ann: *{SECRET}}}}}", "Quote a value"),
         (f"auth: {{tokens: {{ann: {SECRET}, bo: {SECRET}}}}}", "give each user their own"),
         (f"auth: {{tokens: {{{SECRET}: Ann Lee}}}}", "spaces"),
         ("auth: {tokens: {ann: ''}}", "empty"),

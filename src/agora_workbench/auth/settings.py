@@ -71,6 +71,14 @@ class AuthSettings(BaseModel):
             return {**data, "type": next((kind for key, kind in _TELLING_KEYS.items() if key in data), "none")}
         return {**data, "type": "none"} if data["type"] == "noop" else data
 
+    @field_validator("tokens", mode="before")
+    @classmethod
+    def _require_values(cls, tokens: Any) -> Any:
+        # `{ann:TOKEN}` is one key with no value, and the usual message would quote that key.
+        if isinstance(tokens, dict) and None in tokens.values():
+            raise ValueError("a user has no token. Write `NAME: TOKEN`, with a space after the colon")
+        return tokens
+
     @field_validator("algorithms", *_GRANTS, mode="before")
     @classmethod
     def _split_words(cls, value: Any) -> Any:
