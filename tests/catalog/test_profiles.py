@@ -101,6 +101,7 @@ SAVED_FORMS = {
     "excel's sep line": f"sep=;\n{GERMAN}",
     "empty rows": CLEAN.replace("\nKöln", "\n\n,,,,\n  \nKöln") + ",,,,\n\n",
     "units row": CLEAN.replace("zip\n", "zip\n,,mm,drops,\n"),
+    "one unit among dashes": CLEAN.replace("zip\n", "zip\n-,-,mm,-,-\n"),
     "repeated header": CLEAN.replace("Besan", "station,day,rain_mm,count,zip\nBesan"),
     "footnotes": f"{CLEAN}\nSource: the weather service\nProvisional\n",
     "spaces": CLEAN.replace(",", ", ").replace("Köln", "Köln "),
@@ -360,6 +361,12 @@ def test_no_record_is_lost_shifted_or_altered(examine, text, columns, first, row
     assert list(frame.columns) == columns and len(frame) == rows
     assert [frame[name][0] for name in columns] == first == list(profile["sample_rows"][0].values())
     assert note in " ".join(profile["notes"]) if note else "notes" not in profile
+
+
+@pytest.mark.parametrize(("row", "count"), [("a,2\n", 260_000), ("a" * 1000 + ",2\n", 5000)], ids=["lines", "bytes"])
+def test_footnotes_beyond_the_part_that_is_read_are_reported(examine, row, count):
+    profile = examine("t.csv", "t,v\n" + row * count + "\nSource: the office\n")[0]
+    assert "last 1 line(s) look like footnotes" in profile["notes"][-1]
 
 
 def test_a_sparse_first_record_is_no_title(examine):

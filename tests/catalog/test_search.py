@@ -222,3 +222,10 @@ async def test_renown_does_not_beat_the_file_that_a_query_describes(data, db):
     assert await found(catalog, "despiked Seattle station observations", top=2) == ["clean.txt", "station_obs.txt"]
     assert await found(catalog, "rainfall") == ["rainfall.txt", "station_obs.txt"]
     assert await found(catalog, "Seattle", top=1) == ["station_obs.txt"]
+
+
+async def test_a_file_name_does_not_match_by_its_extension_alone(data, db):
+    catalog = await index(db, write(data, {"daily_obs.txt": "", "daily_obs.nc": "", "wind.nc": ""}))
+    assert await found(catalog, "zebra.nc") == []
+    assert await found(catalog, "where is obs.nc?") == ["daily_obs.nc", "daily_obs.txt"]
+    assert len(await found(catalog, "*.nc")) == 2

@@ -88,8 +88,8 @@ def _holds_other_files(state_dir: Path, config: CatalogConfig) -> bool:
         for source in config.sources
     ]
     with CatalogDB(server_database(state_dir)) as db, db.reading() as connection:
-        uris = connection.execute("SELECT storage_uri FROM artifacts").fetchall()
-    return not all(any(is_within(uri, root) for root in roots) for (uri,) in uris)
+        uris = [str(uri) for (uri,) in connection.execute("SELECT storage_uri FROM artifacts")]
+    return not all(any(is_within(uri, root) for root in roots) for uri in uris)
 
 
 async def _index(indexer: CatalogIndexer) -> None:

@@ -2,17 +2,20 @@
 
 import json
 import math
+import re
 from itertools import pairwise
 
 import apsw
 
 from ....search.blend import CANDIDATES, blend
 from ....search.terms import MAX_QUERY_CHARACTERS, fts5_query, query_words
+from .content_types import content_type
 from .records import ArtifactRecord
 from .schema import ARTIFACT_FIELDS
 
 # Of the name, the description, the domain, the folder and the column names.
 _FIELD_WEIGHTS = "2.0, 1.0, 1.0, 0.5, 1.0"
+_FILE_NAME = re.compile(r"(?<!\w)(\w+)\.[^\W\d]\w*")
 _MAX_PHRASES = 12
 _MENTION_WEIGHT = 0.5
 _MAX_NEIGHBOURS = 4096  # sqlite-vec's limit
@@ -86,8 +89,13 @@ def _where(filters: Filters, table: str = "artifacts") -> str:
     return " AND ".join(f"{table}.{name} = :{name}" for name in filters) or "TRUE"
 
 
+def _without_extension(name: re.Match[str]) -> str:
+    """`obs.csv` does not ask for every CSV file. Its extension still counts in the phrase."""
+    return name[0] if content_type(name[0]) == content_type("") else name[1]
+
+
 def _by_keywords(connection: apsw.Connection, query: str, filters: Filters, count: int) -> dict[int, float]:
-    if not (expression := fts5_query(query)):
+    if not (expression := fts5_query(_FILE_NAME.sub(_without_extension, query))):
         return {}
     select = f"SELECT search_terms.rowid, -bm25(search_terms, {_FIELD_WEIGHTS}) AS score FROM search_terms"
     join = "CROSS JOIN artifacts ON artifacts.rowid = search_terms.rowid" if filters else ""

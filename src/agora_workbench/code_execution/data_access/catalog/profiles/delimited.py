@@ -5,7 +5,7 @@ import io
 import re
 from collections import defaultdict
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 from .layout import Layout, commonest, find_layout
@@ -25,7 +25,8 @@ def profile_delimited(file: File, form: str) -> Profile:
     head = read_head(file)
     if (lines := max(head.text.count("\n"), head.text.count("\r"))) > _MAX_LINES:  # a row costs far more than its text
         part = _MAX_LINES / lines
-        head = replace(head, text=head.text[: int(len(head.text) * part)], share=head.share * part)
+        tail = head.text[-4096:].partition("\n")[2].encode(head.encoding) if head.whole else head.tail
+        head = replace(head, text=head.text[: int(len(head.text) * part)], share=head.share * part, tail=tail)
     text = head.text
     if re.match(r"\s*<(!doctype|html|\?xml)", text[:100], re.IGNORECASE):
         raise ProfileError("it holds a web page or XML, not a table")
@@ -53,6 +54,8 @@ def profile_delimited(file: File, form: str) -> Profile:
         notes.append(
             f"The row count is an estimate, and types and encoding come from the first {len(layout.rows)} rows."
         )
+        if len(layout.names) > 1 and (count := _closing_lines(head, delimiter)):
+            notes.append(f"The last {count} line(s) look like footnotes. The load line keeps them: drop them first.")
 
     options = _file_options(head, delimiter, quoted) | _layout_options(layout, grid)
     options |= _value_options(layout, cells, columns, style)
@@ -134,6 +137,16 @@ def _read_grid(text: str, delimiter: str, *, whole: bool) -> tuple[list[list[str
     if not grid:
         raise ProfileError("its first row is too long")
     return grid, True
+
+
+def _closing_lines(head: Head, delimiter: str) -> int:
+    """How many lines at the end of a long file hold a single cell."""
+    if head.encoding.startswith(("utf-16", "utf-32")):
+        return 0
+    lines = [line for line in head.tail.splitlines() if line.strip()]
+    mark = delimiter.encode(head.encoding.removesuffix("-sig"))
+    count = sum(1 for _ in takewhile(lambda line: mark not in line, reversed(lines)))
+    return 0 if count == len(lines) or lines[-1].rstrip().endswith(b'"') else count
 
 
 def _doubts(names: list[str], columns: list[Column]) -> list[str]:

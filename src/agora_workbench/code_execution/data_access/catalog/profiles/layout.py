@@ -222,7 +222,8 @@ def _is_units_row(body: list[Row]) -> bool:
         if _CENSORED.fullmatch(cell) or (below and not any(text[0].isdigit() or looks_typed(text) for text in below)):
             return False  # a record, whose values are words
     # One word among numbers could be a dirty cell, unless the row has nothing else.
-    return _words_above_numbers(body[0], body[1:]) >= (1 if _filled_cells(body[0]) == 1 < len(body[0]) else 2)
+    is_alone = sum(cell.strip() not in MISSING for cell in body[0]) == 1 < len(body[0])
+    return _words_above_numbers(body[0], body[1:]) >= (1 if is_alone else 2)
 
 
 def _words_above_numbers(top: Row, body: list[Row]) -> int:

@@ -39,6 +39,8 @@ class Head:
     share: float
     gzip: bool
     notes: list[str]
+    # The last lines of a file that is too long to read, if it is not compressed.
+    tail: bytes = b""
 
     @property
     def whole(self) -> bool:
@@ -52,9 +54,9 @@ def read_head(file: File) -> Head:
     if gzip:
         data, share = _unzip(data, file.size)
     encoding = _encoding(data, whole=share >= 1)
-    if share < 1 and not gzip and data.isascii() and encoding == "utf-8":
+    tail = file.read(file.size - _TAIL_BYTES, _TAIL_BYTES).partition(b"\n")[2] if share < 1 and not gzip else b""
+    if tail and data.isascii() and encoding == "utf-8":
         # Plain ASCII so far. The end of the file is one more chance to see what the rest is.
-        tail = file.read(file.size - _TAIL_BYTES, _TAIL_BYTES).partition(b"\n")[2]
         encoding = "utf-8" if _decodes(tail, "utf-8", whole=True) else _legacy_encoding(tail)
     try:
         text = codecs.getincrementaldecoder(encoding)().decode(data, final=share >= 1)
@@ -67,7 +69,7 @@ def read_head(file: File) -> Head:
     notes = []
     if encoding in ("cp1252", "latin-1"):
         notes.append(f"The file is not UTF-8, and was read as {encoding}. If letters look wrong, try another encoding.")
-    return Head(text, encoding, share, gzip, notes)
+    return Head(text, encoding, share, gzip, notes, tail)
 
 
 def _unzip(data: bytes, size: int) -> tuple[bytes, float]:
