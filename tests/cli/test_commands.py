@@ -118,12 +118,14 @@ async def test_a_running_server_outlives_a_rebuild_by_another(tmp_path):
 def test_run_saves_figures_and_files_from_a_server_of_its_own(command, tmp_path):
     command.settings()
     (tmp_path / "figure.png").write_text("mine")
-    (tmp_path / "job.py").write_text(f"{PLOT}\nopen(agora_output('table.csv'), 'w').write('a,b')\n1 / 0\n")
+    (tmp_path / "job.py").write_text(
+        f"{PLOT}\nopen(agora_output('table.csv'), 'w').write('a,b')\nopen('/srv/absent')\n"
+    )
     done = command("run", "job.py")
 
     assert done.returncode == 1
     assert done.stdout.startswith("drawn\n")
-    assert done.stderr.count("ZeroDivisionError: division by zero") == 1
+    assert done.stderr.count("No such file or directory: '/srv/absent'") == 1
     assert (tmp_path / "figure.png").read_text() == "mine"
     assert (tmp_path / "figure-2.png").read_bytes().startswith(b"\x89PNG")
     assert (tmp_path / "table.csv").read_text() == "a,b"

@@ -105,8 +105,10 @@ async def _execute(client: Client[Any], args: argparse.Namespace, code: str) -> 
     for text, stream in ((reply.get("stdout"), sys.stdout), (reply.get("stderr"), sys.stderr)):
         if text:
             print(text.removesuffix("\n"), file=stream, flush=True)
-    if reply.get("error") and reply["error"] not in (reply.get("stderr") or ""):
-        print(reply["error"], file=sys.stderr)
+    traceback = (reply.get("stderr") or "").rstrip()
+    if reply.get("error") and reply["error"] not in traceback:
+        # The sandbox's advice follows the exception, which the traceback has just shown.
+        print(reply["error"].removeprefix(traceback.rpartition("\n")[2] + " "), file=sys.stderr)
     for figure in figures:
         with _new_file(args.output_dir / f"figure{mimetypes.guess_extension(figure.mime_type) or ''}") as file:
             file.write(base64.b64decode(figure.data))
