@@ -71,6 +71,7 @@ nav:
       - hosting.md
       - connectors.md
       - deployment.md
+      - ray.md
       - monitoring.md
   - Reference:
       - reference/settings.md

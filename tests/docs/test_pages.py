@@ -40,7 +40,7 @@ def test_excerpts_match_their_files():
 
 
 def shown_commands():
-    for block in to_run("sh", "console"):
+    for block in to_run("sh", "bash", "console"):
         for found in re.finditer(r'(?:^|[ /])agora-workbench ((?:"[^"]*"|\\\n|[^\n&|])+)', block.code, re.M):
             yield pytest.param(shlex.split(found[1].replace("\\\n", " "), comments=True), id=f"{block}")
 
