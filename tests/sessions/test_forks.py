@@ -3,7 +3,8 @@
 import pytest
 
 from tests.support.running import FOREVER, new_session
-from tests.support.services import eventually
+from tests.support.servers import serve
+from tests.support.services import CACHE, eventually
 
 pytestmark = [pytest.mark.anyio, pytest.mark.integration]
 
@@ -44,6 +45,18 @@ async def test_ordinary_work_keeps_the_fast_fork(agent, use):
     assert await agent.output(use, timeout=60, **branch) == reply["stdout"]
     assert await agent.output("next(numbers)", **branch) == "0"
     assert await agent.output(use, timeout=60) == reply["stdout"]
+
+
+@pytest.mark.slow
+async def test_numexprs_pool_stops_neither_a_preload_nor_a_fork(tmp_path):
+    use = "numexpr.set_num_threads(3)\nx = numpy.ones(10**6)\nprint(numexpr.evaluate('x + x').sum())"
+    settings = {"dependencies": ["numexpr"], "preload": ["numexpr"], "build_dir": str(CACHE / "numexpr")}
+    async with serve(tmp_path, **settings) as agent:
+        assert await agent.output("import sys\n'numexpr' in sys.modules") == "True"
+        parent = await agent.run(f"import numexpr, numpy\n{ONLY_A_FORK_KEEPS}\n{use}")
+        branch = {"execution_session_id": await new_session(agent, from_session_id=parent["session_id"])}
+        code = "numexpr.evaluate('x * 3').sum().item(), next(numbers), numexpr.get_num_threads()"
+        assert await agent.output(code, **branch) == await agent.output(code) == "(3000000.0, 0, 3)"
 
 
 async def test_a_session_with_threads_is_copied_by_snapshot(agent):

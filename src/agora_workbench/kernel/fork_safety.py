@@ -60,6 +60,19 @@ def _python_threads() -> bool:
 
 
 def _native_threads() -> list[str]:
+    names = _running_threads()
+    resize_pool = getattr(sys.modules.get("numexpr"), "set_num_threads", None)
+    if not names or resize_pool is None:
+        return names
+    # pandas imports numexpr wherever it is installed. Its unnamed pool restarts after a fork, so count without it.
+    size = resize_pool(1)
+    try:
+        return _running_threads()
+    finally:
+        resize_pool(size)
+
+
+def _running_threads() -> list[str]:
     known = {str(os.getpid()), *(str(thread.native_id) for thread in threading.enumerate())}
     names = []
     for task in set(os.listdir("/proc/self/task")) - known:
