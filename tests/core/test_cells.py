@@ -82,6 +82,8 @@ async def test_endless_recursion_gives_a_short_traceback(agent):
         "import matplotlib.pyplot as plt\nplt.plot([1, 2])",
         "import matplotlib.pyplot as plt\nplt.plot([1, 2])\nplt.show()",
         "import matplotlib.pyplot as plt\nfigure, axes = plt.subplots()\naxes.plot([1, 2])\nfigure",
+        "import matplotlib.pyplot as plt\nfigure, axes = plt.subplots(layout='constrained')\n"
+        "figure.colorbar(axes.imshow([[1, 2], [3, 4], [5, 6]]), label='height')\nfigure",
         "import matplotlib\nmatplotlib.use('Agg')\nimport matplotlib.pyplot as plt\nplt.plot([1, 2])\nplt.show()",
         "import matplotlib.pyplot as plt\nplt.plot([1, 2])\n1 / 0",
     ],

@@ -91,7 +91,7 @@ class Displays:
         return self._items, note.strip()
 
     def _add_image(self, image: dict[str, Any]) -> None:
-        # A figure that ends a cell is displayed twice: as its value, and as an open figure.
+        # A figure that was passed to `display()` comes again as an open figure.
         if hash(image["data"]) in self._seen:
             return
         self._seen.add(hash(image["data"]))
@@ -111,6 +111,13 @@ class Displays:
             self._saved.append(name)
         except (OSError, ValueError):
             self._dropped += 1
+
+
+def close_if_shown(value: object, bundle: dict[str, Any]) -> None:
+    """Keep a figure that was a cell's value from being drawn again as an open one. A layout engine would move it."""
+    pyplot = sys.modules.get("matplotlib.pyplot")
+    if pyplot and isinstance(value, pyplot.Figure) and any(kind in bundle for kind in IMAGE_TYPES):
+        pyplot.close(value)
 
 
 def _png_side(encoded: str) -> int:

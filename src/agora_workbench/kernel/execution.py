@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult
 
 from . import tracebacks, variables
-from .displays import Displays
+from .displays import Displays, close_if_shown
 
 if TYPE_CHECKING:
     from .runtime import Runtime
@@ -135,7 +135,9 @@ def _show(runtime: Runtime, value: Any) -> str:
         text = repr(value)
     else:
         formatter: Any = runtime.shell.display_formatter
-        text = runtime.publisher.keep(formatter.format(value)[0])
+        bundle = formatter.format(value)[0]
+        text = runtime.publisher.keep(bundle)
+        close_if_shown(value, bundle)
     if len(text) <= MAX_VALUE_CHARACTERS:
         return text
     # Too much for a frame; the output pipe bounds it and saves it.
