@@ -15,6 +15,8 @@ theme:
       primary: teal
       toggle: {icon: material/weather-sunny, name: Light theme}
 
+extra_css: [tables.css]
+
 extra:
   generator: false
 

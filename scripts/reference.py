@@ -231,7 +231,8 @@ PAGES = {"settings.md": settings_page, "commands.md": commands_page, "mcp-tools.
 
 
 def render(name: str) -> str:
-    return "\n\n".join([NOTICE, *PAGES[name]()]) + "\n"
+    title, *body = PAGES[name]()
+    return "\n\n".join([title, NOTICE, *body]) + "\n"
 
 
 if __name__ == "__main__":
