@@ -2,9 +2,8 @@ import sys
 
 import pytest
 
-from tests.support.services import free_port
-
 from tests.examples.support import SERVERS, running
+from tests.support.services import free_port
 
 
 @pytest.fixture(scope="session")

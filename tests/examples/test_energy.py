@@ -113,6 +113,19 @@ add_components(n, [{'name': 'b'}], plants, [{'name': 'town', 'bus': 'b', 'p_set'
     assert await value(agent, "n.generators[['p_nom', 'p_nom_extendable']].to_numpy().tolist()") == [[0, True]] * 2
 
 
+async def test_unit_commitment_pays_for_a_start_and_claims_no_prices(agent):
+    dispatch, costs = await value(
+        agent,
+        """
+n = define_network('cold start', snapshots=1)
+plant = {'name': 'g', 'bus': 'b', 'p_nom': 100, 'marginal_cost': 3, 'committable': True, 'start_up_cost': 7}
+add_components(n, [{'name': 'b'}], [{**plant, 'up_time_before': 0}], [{'name': 'town', 'bus': 'b', 'p_set': 10}])
+[run_optimal_power_flow(n), analyze_costs(n)]
+""",
+    )
+    assert (dispatch["objective"], costs["total_cost"], dispatch["mean_price"]) == (approx(37), approx(37), {})
+
+
 async def test_storage_moves_sunshine_to_the_evening(agent):
     objective = await value(
         agent,

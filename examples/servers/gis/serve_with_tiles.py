@@ -22,8 +22,9 @@ except ImportError:
 HERE = Path(__file__).resolve().parent
 # Rasters are opened outside the sandbox, so only these are served: never a caller's URL or a session's file.
 RASTERS = {path.stem: path for path in sorted((HERE / "data").iterdir()) if path.suffix.lower() in (".tif", ".tiff")}
-# TiTiler's other options, such as tile sizes and band arithmetic, would let a caller ask for unbounded work.
-OPTIONS = ("bidx", "rescale", "colormap_name")
+PREFIX = "/rasters/{raster}"
+# TiTiler's other options, such as buffers and band arithmetic, would let a caller ask for unbounded work.
+OPTIONS = ("bidx", "rescale", "colormap_name", "tilesize")
 
 
 def raster_path(raster: str) -> str:
@@ -40,7 +41,7 @@ class TilesOnly(TilerFactory):
 
 
 tiler = FastAPI(openapi_url=None)
-tiler.include_router(TilesOnly(path_dependency=raster_path).router, prefix="/rasters/{raster}")
+tiler.include_router(TilesOnly(path_dependency=raster_path, router_prefix=PREFIX).router, prefix=PREFIX)
 add_exception_handlers(tiler, DEFAULT_STATUS_CODES)
 
 
@@ -53,8 +54,9 @@ class TilerResponse(Response):
 
 
 async def tiles(request: Request) -> Response:
-    if not set(request.query_params) <= set(OPTIONS) or len(request.query_params.multi_items()) > 8:
-        return JSONResponse({"detail": f"The options are {', '.join(OPTIONS)}, up to 8 in all."}, 400)
+    query = request.query_params
+    if set(query) - set(OPTIONS) or set(query.getlist("tilesize")) - {"256", "512"} or len(query.multi_items()) > 10:
+        return JSONResponse({"detail": f"The options are {', '.join(OPTIONS)} (256 or 512), up to 10 in all."}, 400)
     return TilerResponse()
 
 

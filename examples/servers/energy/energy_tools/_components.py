@@ -60,6 +60,14 @@ def peak_flows(network: pypsa.Network) -> pd.DataFrame:
     return pd.DataFrame({"peak_flow_mw": peak, "loading": peak / rating.where(rating > 0)})
 
 
+def mean_prices(network: pypsa.Network) -> pd.Series:
+    """Each bus's price, averaged over time. A power flow has none, nor has a problem with on/off decisions."""
+    if network.generators["committable"].any() or network.links["committable"].any():
+        return pd.Series(dtype=float)
+    hours = network.snapshot_weightings.objective
+    return hours @ network.buses_t.marginal_price / hours.sum()
+
+
 def plain(values: pd.Series) -> dict:
     """A series as JSON-ready data, without the solver's noise or negative zeros."""
     return {str(name): round(float(value), 6) + 0.0 for name, value in values.dropna().items()}

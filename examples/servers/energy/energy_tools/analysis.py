@@ -4,7 +4,7 @@ import networkx as nx
 import pandas as pd
 import pypsa
 
-from ._components import CAPACITIES, capacity, check_network, has_results, peak_flows, plain
+from ._components import CAPACITIES, capacity, check_network, has_results, mean_prices, peak_flows, plain
 
 
 def analyze_costs(network: pypsa.Network) -> dict:
@@ -100,6 +100,5 @@ def export_grid(network: pypsa.Network) -> pd.DataFrame:
     bus_rows["capacity_mw"] = plants.reindex(buses.index, fill_value=0.0)
     if has_results(network):
         line_rows = line_rows.join(peak_flows(network))
-        hours = network.snapshot_weightings.objective
-        bus_rows["mean_price"] = hours @ network.buses_t.marginal_price / hours.sum()
+        bus_rows["mean_price"] = mean_prices(network)
     return pd.concat([line_rows, bus_rows]).rename_axis("name").reset_index()

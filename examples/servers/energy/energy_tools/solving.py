@@ -7,7 +7,16 @@ import networkx as nx
 import pandas as pd
 import pypsa
 
-from ._components import CAPACITIES, capacity, check_network, forget_results, has_results, peak_flows, plain
+from ._components import (
+    CAPACITIES,
+    capacity,
+    check_network,
+    forget_results,
+    has_results,
+    mean_prices,
+    peak_flows,
+    plain,
+)
 
 
 def run_power_flow(network: pypsa.Network, method: str = "ac") -> dict:
@@ -122,14 +131,13 @@ def _optimize(network: pypsa.Network) -> float:
 
 
 def _optimum(network: pypsa.Network, objective: float) -> dict:
-    hours, flows = network.snapshot_weightings.objective, _flows(network)
-    prices = network.buses_t.marginal_price.reindex(columns=network.buses.index, fill_value=0.0)
+    flows = _flows(network)
     return {
         "status": "optimal",
         "objective": round(objective, 6),
         **flows,
         "congested_lines": [line for line, loading in flows["line_loading"].items() if loading > 0.999],
-        "mean_price": plain(hours @ prices / hours.sum()),
+        "mean_price": plain(mean_prices(network)),
     }
 
 
