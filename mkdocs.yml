@@ -52,6 +52,7 @@ validation:
 nav:
   - Home: index.md
   - Tutorial: tutorial.md
+  - Examples: examples.md
   - Building a server:
       - configuration.md
       - commands.md
@@ -64,6 +65,7 @@ nav:
       - data.md
       - catalog.md
   - Using a server:
+      - clients.md
       - running-code.md
       - sessions.md
       - activity.md
