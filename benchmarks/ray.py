@@ -6,10 +6,11 @@ import itertools
 import anyio
 from mcp import Client
 
+from agora_workbench import ServerConfig
 from tests.support.ray_cluster import NoNamespaceError, ray_cluster
 
 from .core import first_result
-from .harness import ServerProcess, connect, execute, interleaved, print_table, workbench
+from .harness import NAME, ServerProcess, connect, execute, interleaved, print_table, workbench
 
 
 async def measure(servers: dict[str, ServerProcess], rounds: int, burst: int, calls: int) -> None:
@@ -39,17 +40,21 @@ def main() -> None:
     parser.add_argument("--burst", type=int, default=10, help="sessions opened back to back in a turn")
     parser.add_argument("--calls", type=int, default=600, help="warm calls to each server")
     args = parser.parse_args()
-    room = {"max_sessions": args.rounds * args.burst + 100}
+    # The nodes have another home folder, and so another default for `build_dir`.
+    both = {
+        "build_dir": ServerConfig(name=NAME).get_build_dir(),
+        "sessions": {"max_sessions": 100 + args.rounds * args.burst},
+    }
     # This builds the environment, which cannot be done in the cluster's network.
-    with workbench():
+    with workbench(**both):
         pass
     try:
         # Kernels run only on the node that the server is not on.
         with (
             ray_cluster({}, {"resources": {"worker": 1}}) as cluster,
             cluster.inside(),
-            workbench(sessions=room, kernel_host=cluster.host(resources={"worker": 1}), env=cluster.env) as ray,
-            workbench(sessions=room) as local,
+            workbench(**both, kernel_host=cluster.host(resources={"worker": 1}), env=cluster.env) as ray,
+            workbench(**both) as local,
         ):
             anyio.run(measure, {"ray": ray, "local": local}, args.rounds, args.burst, args.calls)
     except NoNamespaceError as error:

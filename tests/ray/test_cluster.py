@@ -208,3 +208,9 @@ def test_warming_prepares_the_nodes_that_have_the_resources(cluster, tmp_path):
     assert [files_of(node, "warmed.txt") for node in cluster.nodes[:2]] == [[], ["warmed.txt"]]
     done = warm(cluster, tmp_path, kernel_host=cluster.host(resources={"GPU": 1}))
     assert done.returncode == 1 and "No node of the Ray cluster has the resources {'GPU': 1.0}" in done.stderr
+
+
+def test_a_store_that_a_node_does_not_share_is_refused(cluster, tmp_path):
+    done = warm(cluster, tmp_path, kernel_host=cluster.host(shared_store=str(cluster.disks / "unshared")))
+    assert done.returncode == 1 and "Mount `shared_store` on every node" in done.stderr
+    assert f"Ray node {cluster.nodes[1].address}" in done.stderr

@@ -18,7 +18,7 @@ from ...code_execution_models import SidecarConfig
 from ..interface import KernelError, KernelExit, KernelPlan
 from ..local import LocalKernelHost
 from . import exposure
-from .disk import Disk
+from .disk import STORE_MARKER, Disk
 from .messages import Asked, Event, Exited, Failure, Logged, Status, Withdrawn
 from .streams import Streams
 
@@ -93,6 +93,9 @@ class Agent:
         ours.addHandler(self.outbox)
 
     async def prepare(self, plan: KernelPlan, serving: bool) -> None:
+        host = plan.config.kernel_host
+        if host != "local" and host.shared_store and not (plan.state_dir / STORE_MARKER).exists():
+            raise ConfigError(f"It does not see the server's {plan.state_dir}. Mount `shared_store` on every node.")
         self.disk = Disk(plan, self.host)
         await self.host.warm(plan, serving=serving)
 

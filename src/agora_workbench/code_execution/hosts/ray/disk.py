@@ -13,6 +13,9 @@ from ..snapshots import SnapshotStore
 from . import trees
 from .messages import Holdings
 
+# The server leaves this file in a shared store. A node that cannot see it has only a folder of the same name.
+STORE_MARKER = ".shared"
+
 
 class Layout:
     """Where things lie. It is the same on every node, so paths in a snapshot stay true when it moves."""

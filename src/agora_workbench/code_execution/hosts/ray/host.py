@@ -32,6 +32,7 @@ from ..report import SnapshotReport
 from ..sandbox.probe import LEVELS
 from . import exposure
 from .connection import connected
+from .disk import STORE_MARKER
 from .guests import Guest
 from .homes import Homes
 from .membership import Membership
@@ -261,6 +262,11 @@ class RayKernelHost:
         if self._config.shared_store is None:
             return plan
         store = (plan.home / self._config.shared_store.expanduser()).resolve() / plan.config.name
+        try:
+            store.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (store / STORE_MARKER).touch()
+        except OSError as error:
+            raise ConfigError(f"Cannot write to {store}: {error.strerror}. Mend `kernel_host.shared_store`.") from error
         hidden = [*plan.hidden, plan.state_dir]
         return replace(plan, state_dir=store, outputs_dir=store / "outputs", snapshots_dir=None, hidden=hidden)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from ....errors import ConfigError, WorkbenchError
 from ....tasks import Tasks
-from ..interface import HostListener, KernelError, KernelPlan
+from ..interface import HostListener, KernelError, KernelPlan, NodeDiedError
 from . import connection, exposure
 from .connection import Member
 from .messages import Holdings
@@ -140,7 +140,9 @@ class Membership:
     async def _join(self, node: Node, before: Node | None, on_join: Callable[[Node, Holdings], None]) -> None:
         try:
             held = await self._prepare(node)
-            if failure := await self._start(node, held, on_join) if isinstance(held, Holdings) else held:
+            failure = await self._start(node, held, on_join) if isinstance(held, Holdings) else held
+            # A death is already in the log.
+            if failure and not isinstance(failure, NodeDiedError):
                 logger.error("%s", failure)
         finally:
             if before:
