@@ -51,6 +51,7 @@ EXPORTS = {
     f"{CE}.tools.search": "AzureAIToolSearchBackend BM25ToolSearchBackend StateGraph create_tool_search_backend",
     f"{CE}.tools.search.state_graph": "StateGraph",
     f"{CE}.tools.tool_search": "SearchCategory ToolInfo ToolKey ToolSearchBackend ToolSearchResult",
+    f"{AW}.clients": "copilot_server openai_agents_server",
     f"{AW}.connector": """
         BridgeEdge ConnectorServer DispatcherConfig DispatcherServer GatewayConfig GatewayPolicy GatewayServer
         RouterConfig RouterServer UpstreamConfig WorkerConfig
