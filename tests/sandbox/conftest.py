@@ -100,6 +100,13 @@ def server(request, environment, certificate):
 
 
 @pytest.fixture
+def once_per_level(server):
+    """For costly tests whose outcome does not depend on who runs the server."""
+    if server.setting in [SETTINGS[name] for name in ("namespaces-without-landlock", "landlock-root", "process-root")]:
+        pytest.skip("another server covers this level")
+
+
+@pytest.fixture
 async def alice(server):
     async with server.user("alice") as agent:
         yield agent

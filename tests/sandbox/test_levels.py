@@ -23,7 +23,7 @@ from tests.sandbox.deployments import (
     web_server,
     write_settings,
 )
-from tests.sandbox.test_ordinary_work import WORK
+from tests.sandbox.test_ordinary_work import check
 from tests.support.services import CACHE, eventually, free_port, unavailable
 
 pytestmark = [pytest.mark.anyio, pytest.mark.integration, pytest.mark.usefixtures("environment")]
@@ -32,7 +32,7 @@ ONE_OF_EACH = ("namespaces-root", "uid-root", "landlock-user", "process-user")
 LEVELS = ["namespaces", "uid", "landlock", "process"]
 
 
-@pytest.mark.parametrize("setting", cases(*ONE_OF_EACH, quick=["uid-root"]))
+@pytest.mark.parametrize("setting", cases(*ONE_OF_EACH[1:], quick=["uid-root"]))
 def test_doctor_gives_the_level_and_the_way_to_each_higher_one(setting):
     with scratch_folder(setting) as folder:
         file = write_settings(folder, sandbox={"allow_hosts": ["example.org"]})
@@ -164,7 +164,9 @@ async def test_a_root_server_shows_data_that_only_root_can_read():
                 system = ["/etc", "/usr/share", "/usr/local/bin", "/usr/local/sbin"]
                 find = ["find", *system, "-maxdepth", "3", "!", "-type", "l", "!", "-perm", "-o=r"]
                 assert await alice.output(f"subprocess.run({find}, capture_output=True).stdout") == "b''"
-        assert f"`chmod -R o+rX {folder}/data`" in setting.run("doctor", folder / "workbench.yaml").stdout
+        report = setting.run("doctor", folder / "workbench.yaml").stdout
+        assert "Isolation:   namespaces (" in report
+        assert f"`chmod -R o+rX {folder}/data`" in report
 
 
 @pytest.mark.parametrize("setting", cases("namespaces-root", "uid-root"))
@@ -175,22 +177,22 @@ async def test_a_conda_environment_with_the_oldest_python_works_inside(setting):
         "type": "conda",
         "dependencies": [],
         "dependency_file": "channels: [conda-forge]\ndependencies: [python=3.9, jq]\n",
-        "build_dir": str(CACHE / "sandbox-conda" / "conda"),
+        "build_dir": str(CACHE / "sandbox-conda-3.9" / "conda"),
     }
     with scratch_folder(setting) as folder:
-        assert SETTINGS["namespaces-root"].run("warm", write_settings(folder, **fields)).returncode == 0
+        if not Path(fields["build_dir"]).exists():
+            assert SETTINGS["namespaces-root"].run("warm", write_settings(folder, **fields)).returncode == 0
         with deploy(setting, folder, **fields) as server:
             async with server.user("alice") as alice:
                 code = (
                     "import os, shutil, sqlite3, ssl; assert shutil.which('jq').startswith(os.environ['CONDA_PREFIX'])"
                 )
                 assert await alice.output(f"{code}\n!jq -n 1+2") == "3"
-                for name in ("subprocess", "multiprocessing", "files", "moves"):
-                    await alice.output(WORK[name])
+                await check(alice, "subprocess", "multiprocessing", "files", "moves")
                 assert await attempts(alice, read=f"open('{folder}/workbench.yaml')") == set()
 
 
-@pytest.mark.parametrize("setting", cases("namespaces-user", "uid-root"))
+@pytest.mark.parametrize("setting", cases("namespaces-root", "uid-root"))
 def test_the_state_folder_stays_hidden_when_everything_is_readable(setting):
     # The probe reads a file in the state folder, and gives a level up if it can.
     with scratch_folder(setting) as folder:

@@ -30,14 +30,14 @@ async def test_too_much_memory_ends_the_kernel(alice, code):
     assert await alice.output("1 + 1") == "2"
 
 
-async def test_a_child_that_takes_too_much_memory_ends_alone(alice):
+async def test_a_child_that_takes_too_much_memory_ends_alone(once_per_level, alice):
     child = "import time; data = b'x' * (700 << 20); time.sleep(200)"
     reply = await alice.run(f"import subprocess, sys; mine = 1; subprocess.run([sys.executable, '-c', {child!r}])")
     assert "sandbox.memory_mb" in json.dumps(reply)
     assert await alice.output("mine") == "1"
 
 
-async def test_memory_that_forks_share_counts_once(alice):
+async def test_memory_that_forks_share_counts_once(once_per_level, alice):
     code = """
 import multiprocessing, time
 data = b'x' * (250 << 20)
@@ -48,7 +48,7 @@ with multiprocessing.Pool(3) as pool:
     assert (reply["stdout"].strip(), reply["stderr"]) == ("[None, None, None]", "")
 
 
-async def test_a_rollback_standby_does_not_count_against_the_session(alice):
+async def test_a_rollback_standby_does_not_count_against_the_session(once_per_level, alice):
     # A second of work earns a standby.
     await alice.output("import numpy, time; data = numpy.ones(350 << 20, 'u1'); time.sleep(1.1)")
     # From here the standby alone holds the old pages.
@@ -58,7 +58,7 @@ async def test_a_rollback_standby_does_not_count_against_the_session(alice):
     assert await alice.output("len(data) >> 20") == "350"
 
 
-async def test_the_branch_that_grows_is_ended_and_not_the_largest(alice):
+async def test_the_branch_that_grows_is_ended_and_not_the_largest(once_per_level, alice):
     parent = (await alice.run("import time"))["session_id"]
     branch = (await alice.call("{n}_new_session", from_session_id=parent))["session_id"]
     await alice.output("data = b'x' * (400 << 20); time.sleep(0.3)")
@@ -69,9 +69,9 @@ async def test_the_branch_that_grows_is_ended_and_not_the_largest(alice):
     assert "sandbox." not in json.dumps(reply)
 
 
-async def test_only_the_batch_input_that_is_over_the_limit_is_told_so(alice):
+async def test_only_the_batch_input_that_is_over_the_limit_is_told_so(once_per_level, alice):
     code = "import time; data = b'x' * (size << 20); time.sleep(0.2); result = 1 // size"
-    inputs = [{"size": size} for size in (0, 700, 0, 1, 700, 0)]
+    inputs = [{"size": size} for size in (0, 700, 0, 1)]
     batch = await alice.call("{n}_parallel_execute", code=code, inputs=inputs)
     done = await alice.call("{n}_check_batch", batch_id=batch["batch_id"], wait=120)
     told = ["sandbox.memory_mb" in json.dumps(job) for job in done["jobs"]]

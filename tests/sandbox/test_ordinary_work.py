@@ -52,6 +52,7 @@ for source, wanted in (("missing", FileNotFoundError), (tempfile.mkstemp()[1], I
     else: raise AssertionError(source)
 assert os.path.exists(source) and not [name for name in os.listdir(target.parent) if name[0] == "."]
 assert pickle.loads(pickle.dumps(os.replace)) is os.replace
+type("Holder", (), {"rename": os.rename})().rename(target, "back.txt")
 """,
     "identity": """
 import getpass, os, pathlib, psutil, socket, uuid, zoneinfo
@@ -72,10 +73,18 @@ assert polars.read_parquet("t.parquet").group_by("k").len().height == 2
 }
 
 
-async def test_ordinary_work_runs_inside(alice):
-    for name, code in WORK.items():
-        reply = await alice.run(code)
+async def check(agent, *names):
+    for name in names:
+        reply = await agent.run(WORK[name])
         assert (name, reply["success"], reply["stderr"].replace(FONT_NOTICE, "").strip()) == (name, True, ""), reply
+
+
+async def test_ordinary_work_runs_inside(alice):
+    await check(alice, "subprocess", "multiprocessing", "files", "moves", "identity")
+
+
+async def test_scientific_libraries_run_inside(once_per_level, alice):
+    await check(alice, "joblib", "matplotlib", "tables")
 
 
 async def test_uploads_branches_and_batches_work_inside(alice):

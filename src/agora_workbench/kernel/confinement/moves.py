@@ -6,6 +6,7 @@ import errno
 import functools
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Callable
 from typing import Any
@@ -13,25 +14,34 @@ from typing import Any
 
 def allow_across_mounts() -> None:
     os.rename, os.replace = _rename, _replace
+    # Before Python 3.11, pathlib keeps its own references.
+    if accessor := getattr(sys.modules.get("pathlib"), "_normal_accessor", None):
+        accessor.rename, accessor.replace = _rename, _replace
 
 
-def _with_copying(rename: Callable[..., None]) -> Callable[..., None]:
-    @functools.wraps(rename)
-    def move(src: Any, dst: Any, *, src_dir_fd: int | None = None, dst_dir_fd: int | None = None) -> None:
+class _Move:
+    """Not a function, which would turn into a method where a class holds it, as the built-in does not."""
+
+    def __init__(self, rename: Callable[..., None]) -> None:
+        functools.update_wrapper(self, rename)
+        self.__module__ = "os"  # Where pickle finds it.
+        self._rename = rename
+
+    def __reduce__(self) -> str:
+        return self._rename.__name__
+
+    def __call__(self, src: Any, dst: Any, *, src_dir_fd: int | None = None, dst_dir_fd: int | None = None) -> None:
         try:
-            return rename(src, dst, src_dir_fd=src_dir_fd, dst_dir_fd=dst_dir_fd)
+            return self._rename(src, dst, src_dir_fd=src_dir_fd, dst_dir_fd=dst_dir_fd)
         except OSError as error:
             if error.errno != errno.EXDEV or src_dir_fd is not None or dst_dir_fd is not None:
                 raise
         try:
-            _copy_and_remove(os.fsdecode(src), os.fsdecode(dst), rename)
+            _copy_and_remove(os.fsdecode(src), os.fsdecode(dst), self._rename)
         except OSError as error:
             if error.errno is None:
                 raise
             raise OSError(error.errno, error.strerror, os.fspath(src), None, os.fspath(dst)) from None
-
-    move.__module__ = "os"  # Where pickle finds it.
-    return move
 
 
 def _copy_and_remove(source: str, target: str, rename: Callable[..., None]) -> None:
@@ -58,4 +68,4 @@ def _parent(path: str) -> str:
     return os.path.dirname(path.rstrip("/")) or "."
 
 
-_rename, _replace = _with_copying(os.rename), _with_copying(os.replace)
+_rename, _replace = _Move(os.rename), _Move(os.replace)
