@@ -17,10 +17,10 @@ from pydantic import AliasChoices, BaseModel, SecretStr, ValidationError
 from pydantic_core import ErrorDetails
 
 from .errors import ConfigError
+from .yaml_text import MAX_DEPTH, CheckedScanner
 
 MAX_FILE_BYTES = 8 * 1024 * 1024
 MAX_VALUES = 500_000
-MAX_DEPTH = 50
 MAX_PROBLEMS_SHOWN = 10
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -227,6 +227,10 @@ class _Document:
         return ConfigError(f"{self._path}, line {node.start_mark.line + 1}: {problem}")
 
 
+class _Loader(CheckedScanner, yaml.SafeLoader):
+    pass
+
+
 def _compose(text: str) -> yaml.Node | None:
     """libyaml is ten times faster, but its errors say less and deep nesting overflows its stack."""
     if yaml.__with_libyaml__:
@@ -237,7 +241,7 @@ def _compose(text: str) -> yaml.Node | None:
                 if depth > MAX_DEPTH:
                     raise RecursionError
             return yaml.compose(text, yaml.CSafeLoader)
-    return yaml.compose(text, yaml.SafeLoader)
+    return yaml.compose(text, _Loader)
 
 
 def _options(annotation: Any) -> list[Any]:

@@ -126,10 +126,12 @@ def auth_from_environment() -> AuthConfig | None:
         return None
     import yaml
 
+    from ..yaml_text import load_yaml_text
+
     form = "AGORA_AUTH must hold an `auth` section, such as {tokens: {NAME: TOKEN}} or {issuer: URL, audience: NAME}"
     try:
-        # BaseLoader leaves a token of digits as text. The parser's own message would quote the token.
-        settings = AuthSettings.model_validate(yaml.load(text, yaml.BaseLoader))
+        # A token of digits stays text. The parser's own message would quote the token.
+        settings = AuthSettings.model_validate(load_yaml_text(text))
     except yaml.YAMLError:
         raise ConfigError(f"{form}. It is not valid YAML.") from None
     except ValidationError as error:

@@ -4,9 +4,10 @@ from collections.abc import Awaitable, Callable
 
 from fastmcp.server.auth import AccessToken
 from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
+from mcp_types import INVALID_REQUEST
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse
+from starlette.responses import JSONResponse, PlainTextResponse
 from starlette.routing import Match, Route
 from starlette.types import Message, Receive, Scope, Send
 
@@ -18,7 +19,16 @@ from .oauth_metadata import OAuthMetadata
 
 WELL_KNOWN = "/.well-known/"
 HEALTH_PATHS = ("/health", "/healthz")
+# The MCP SDK's own limit. Clients show its refusal only as "an error response", so ours comes first.
+MAX_REQUEST_BYTES = 4 * 2**20
 
+_TOO_LARGE_ADVICE = (
+    f"The request is over {MAX_REQUEST_BYTES >> 20} MiB, so nothing was done. Send less at once. For a large file, "
+    "call the upload tool with only a name, and PUT the file to its upload_url."
+)
+_TOO_LARGE = JSONResponse(
+    {"jsonrpc": "2.0", "id": None, "error": {"code": INVALID_REQUEST, "message": _TOO_LARGE_ADVICE}}, 413
+)
 _STOPPING = PlainTextResponse("The server is shutting down.", 503, {"Retry-After": "5", "Connection": "close"})
 
 
@@ -48,12 +58,14 @@ class Gate:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path: str = scope["path"]
-        token, listens = "", False
+        token, listens, too_large = "", False, False
         for name, value in scope["headers"]:
             if name == b"authorization":
                 token = bearer_token(value.decode("latin-1"))
             elif name == b"mcp-method":
                 listens = value == b"subscriptions/listen"
+            elif name == b"content-length" and path == "/mcp":
+                too_large = value.isdigit() and int(value) > MAX_REQUEST_BYTES
 
         if path != "/mcp" and self._is_open(scope):
             caller = self._visitor
@@ -65,6 +77,8 @@ class Gate:
                 return await refusal(scope, receive, send)
             scope["user"] = _principal(caller)
 
+        if too_large:
+            return await _TOO_LARGE(scope, receive, send)
         if (self.stopping or not self._lifetime.is_ready) and not await self._admits(path):
             return await _STOPPING(scope, receive, send)
 

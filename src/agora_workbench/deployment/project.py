@@ -11,6 +11,7 @@ import yaml
 
 from ..errors import ConfigError
 from ..yaml_files import read_text_file
+from ..yaml_text import load_yaml_text
 
 SETTINGS_FILES = ("workbench.yaml", "workbench.yml")
 PROGRAMS = ("server.py", "main.py")
@@ -94,8 +95,8 @@ def _parse(file: Path, text: str) -> dict[str, Any]:
     # Braces would end a value inside [...] or {...}, so a variable's are hidden from the parser.
     hidden = _VARIABLE.sub(lambda match: match[0].replace("{", "\uf8f0").replace("}", "\uf8f1"), text)
     try:
-        settings = yaml.load(hidden, yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
+        settings = load_yaml_text(hidden)
+    except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         raise ConfigError(f"{file}, line {mark.line + 1 if mark else 1}: this is not valid YAML.") from None
     if not isinstance(settings, dict) or not settings.get("name"):

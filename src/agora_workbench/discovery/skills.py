@@ -12,6 +12,7 @@ from typing import Any
 
 import yaml
 
+from ..yaml_text import load_yaml_text
 from .tool_schema import state_token
 
 logger = logging.getLogger(__name__)
@@ -172,10 +173,10 @@ def _front_matter(content: str) -> dict[str, Any]:
     text = _PLAIN_FIELD.sub(lambda field: _quoted(field) if _HASH_IN_PROSE.match(field[0]) else field[0], text)
     try:
         try:
-            fields = _load_yaml(text)
+            fields = load_yaml_text(text)
         except yaml.YAMLError:
-            fields = _load_yaml(_PLAIN_FIELD.sub(_quote_if_invalid, text))
-    except (yaml.YAMLError, RecursionError) as error:
+            fields = load_yaml_text(_PLAIN_FIELD.sub(_quote_if_invalid, text))
+    except yaml.YAMLError as error:
         problem = getattr(error, "problem", None) or type(error).__name__
         raise _UnusableSkillError(f"its front matter is not valid YAML ({problem})") from error
     if not isinstance(fields, dict):
@@ -183,16 +184,11 @@ def _front_matter(content: str) -> dict[str, Any]:
     return fields
 
 
-def _load_yaml(text: str) -> Any:
-    # This loader leaves every scalar as text, so `name: 2024` and `name: no` mean what they say.
-    return yaml.load(text, Loader=yaml.BaseLoader)
-
-
 def _quote_if_invalid(match: re.Match[str]) -> str:
     """Mend prose that YAML refuses, as in `description: Use when: it rains`."""
     _, key, value = match.groups()
     try:
-        _load_yaml(match[0])
+        load_yaml_text(match[0])
     except yaml.YAMLError:
         # A list or a quotation that is never closed is a mistake, not prose.
         closer = {"[": "]", "{": "}", '"': '"', "'": "'"}.get(value[0], "")

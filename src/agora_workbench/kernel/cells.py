@@ -62,15 +62,15 @@ class CellRunner:
     def _parse(self, source: str, filename: str) -> ast.AST:
         flags = self._flags | ast.PyCF_ONLY_AST
         with contextlib.suppress(SyntaxError):
-            return compile(source, filename, "exec", flags, dont_inherit=True)
+            return _compile_within_limits(source, filename, "exec", flags)
         # IPython drops leading blank lines, which would shift line numbers, and sees no `%%magic` after a comment.
         body = _LEADING_BLANKS_AND_COMMENTS.sub("", source)
         translated = "\n" * source.count("\n", 0, len(source) - len(body)) + self._shell.transform_cell(body)
-        return compile(translated, filename, "exec", flags, dont_inherit=True)
+        return _compile_within_limits(translated, filename, "exec", flags)
 
     def _compile(self, part: ast.Module | ast.Expression, filename: str) -> CodeType:
         mode = "eval" if isinstance(part, ast.Expression) else "exec"
-        code = compile(part, filename, mode, self._flags, dont_inherit=True)
+        code = _compile_within_limits(part, filename, mode, self._flags)
         self._flags |= code.co_flags & _FUTURE_FLAGS
         return code
 
@@ -89,6 +89,16 @@ class CellRunner:
             # An interrupt leaves the task pending, and it would go on in the next cell.
             if task.cancel():
                 self._loop.run_until_complete(asyncio.wait([task]))
+
+
+def _compile_within_limits(source: Any, filename: str, mode: str, flags: int) -> Any:
+    try:
+        return compile(source, filename, mode, flags, dont_inherit=True)
+    except (MemoryError, RecursionError):  # The parser reports its own full stack as a bare MemoryError.
+        raise RecursionError(
+            "The code is nested too deeply, or is too large, for Python to compile. "
+            "Split long expressions, and upload data as a file."
+        ) from None
 
 
 def _calls_asyncio_run(tree: ast.AST) -> bool:

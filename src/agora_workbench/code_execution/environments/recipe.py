@@ -15,6 +15,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from ...errors import ConfigError
 from ...reach import closed_folders, is_contained_root
+from ...yaml_text import load_yaml_text
 from ..code_execution_models import ServerConfig
 from . import requirements
 
@@ -122,7 +123,7 @@ def parse_conda_file(text: str) -> dict[str, Any]:
     """An `environment.yml`, with every scalar as text. Raises `ConfigError`."""
     problem = "With type conda, dependency_file must be the text of an environment.yml"
     try:
-        content = yaml.load(text, Loader=yaml.BaseLoader) or {}
+        content = load_yaml_text(text) or {}
     except yaml.YAMLError as error:
         raise ConfigError(f"{problem}, but it is not valid YAML: {' '.join(str(error).split())}") from None
 

@@ -23,6 +23,8 @@ PAGE_SIZE = 100
 _PAGE_BYTES = MAX_REPLY_BYTES - 50_000
 _EXECUTION_BYTES = 200_000
 
+# Without `fail_fast`, a long list of plain values is refused with a paragraph for each.
+Inputs = Annotated[list[dict[str, Any]], Field(fail_fast=True)]
 Timeout = Annotated[int, Field(description="Seconds for each input.")]
 
 
@@ -55,7 +57,7 @@ def register(core: Core) -> None:
 
     async def parallel_execute(
         code: str,
-        inputs: list[dict[str, Any]],
+        inputs: Inputs,
         timeout: Timeout = 3600,
         result_variable: str = "result",
         execution_session_id: SessionId = None,
@@ -64,7 +66,7 @@ def register(core: Core) -> None:
 
     async def parallel_execute_on_cluster(
         code: str,
-        inputs: list[dict[str, Any]],
+        inputs: Inputs,
         timeout: Timeout = 3600,
         result_variable: str = "result",
         execution_session_id: SessionId = None,

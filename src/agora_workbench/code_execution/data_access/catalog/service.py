@@ -86,7 +86,8 @@ class Catalog:
         if len(hits) < len(found) or len(found) == MAX_HITS < top:
             notices.append(f"Only the best {len(hits)} hits fit in a reply. Use query_catalog for long lists.")
         if not hits and domain and domain not in (domains := self.db.list_domains()):
-            notices.append(f"No file has the domain {clip(domain, 100)!r}. Domains: {clip(', '.join(domains), 1000)}.")
+            known = clip(", ".join(domains), 1000) or "none"
+            notices.append(f"No file has the domain {clip(domain, 100)!r}. Domains: {known}.")
         if not hits and source_type and source_type not in ("local", "blob"):
             notices.append("source_type is 'local' or 'blob'.")
         return Answer(hits, notices)
