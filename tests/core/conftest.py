@@ -1,3 +1,5 @@
+import uuid
+
 import pytest
 
 from tests.support.servers import connect, make_server
@@ -10,7 +12,7 @@ async def url(tmp_path_factory):
 
 
 @pytest.fixture
-async def agent(url, request):
+async def agent(url):
     """An agent with a session of its own on the module's server."""
-    async with connect(url, session=f"test-{id(request)}-{request.node.originalname}") as agent:
+    async with connect(url, session=uuid.uuid4().hex) as agent:
         yield agent

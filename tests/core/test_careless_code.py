@@ -108,8 +108,13 @@ async def test_leaving_ends_only_the_cell(agent, code, error):
     ],
 )
 async def test_meddling_with_the_process_does_not_harm_the_next_cell(agent, code):
-    assert (await agent.run(code))["success"]
+    assert (reply := await agent.run(code))["success"], reply
     assert await agent.output("print('fine', callable(agora_output))") == "fine True"
+
+
+async def test_the_streams_are_pipes_even_where_the_servers_log_is_a_file(agent):
+    code = "import sys; print([(f.name, f.mode, f.seekable()) for f in (sys.stdout, sys.__stderr__)])"
+    assert await agent.output(code) == "[('<stdout>', 'w', False), ('<stderr>', 'w', False)]"
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])

@@ -17,10 +17,9 @@ class Streams:
 
     def __init__(self) -> None:
         self.pipes: list[int] = []
-        self._files = [sys.stdout, sys.stderr]
-        for file in self._files:
-            if isinstance(file, io.TextIOWrapper):
-                file.reconfigure(encoding="utf-8", errors="backslashreplace")
+        self._files = [_open_as_pipe(1), _open_as_pipe(2)]
+        sys.stdout, sys.stderr = self._files
+        vars(sys).update(__stdout__=sys.stdout, __stderr__=sys.stderr)
         with contextlib.suppress(ValueError):
             stdout = ctypes.c_void_p.in_dll(_libc, "__stdoutp" if sys.platform == "darwin" else "stdout")
             _libc.setvbuf(stdout, None, _UNBUFFERED, ctypes.c_size_t(0))
@@ -47,8 +46,7 @@ class Streams:
             except ValueError:  # Its buffer was detached.
                 usable = False
             if not usable:
-                raw = io.FileIO(index + 1, "w", closefd=False)
-                self._files[index] = io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
+                self._files[index] = _open(index + 1)
         sys.stdout, sys.stderr = self._files
 
     def flush(self) -> None:
@@ -59,6 +57,25 @@ class Streams:
 
     def _buffer_lines(self, on: bool) -> None:
         for file in self._files:
-            if isinstance(file, io.TextIOWrapper):
-                with contextlib.suppress(ValueError, OSError):
-                    file.reconfigure(line_buffering=on, write_through=not on)
+            with contextlib.suppress(ValueError, OSError):
+                file.reconfigure(line_buffering=on, write_through=not on)
+
+
+def _open(fd: int) -> io.TextIOWrapper:
+    raw = io.FileIO(fd, "w", closefd=False)
+    raw.name = "<stdout>" if fd == 1 else "<stderr>"
+    file = io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
+    vars(file)["mode"] = "w"
+    return file
+
+
+def _open_as_pipe(fd: int) -> io.TextIOWrapper:
+    """A file remembers whether it can seek. Until a kernel attaches, `fd` is the server's log, which may well do so."""
+    log, (reader, writer) = os.dup(fd), os.pipe()
+    try:
+        os.dup2(writer, fd)
+        return _open(fd)
+    finally:
+        os.dup2(log, fd)
+        for spare in (log, reader, writer):
+            os.close(spare)
