@@ -16,7 +16,7 @@ pytestmark = pytest.mark.integration
 
 # 9 ** 12 values, were the aliases expanded.
 ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(12))
-MERGES = "a0: &a0 {x: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}, *a{n}]}}\n" for n in range(20))
+MERGES = "a: &a\n" + "".join(f"  k{n}: 1\n" for n in range(1000)) + "b:\n" + "- <<: *a\n" * 1000
 SETTINGS = {
     "large": ("# " + "x" * 8 * 2**20, "limit of 8 MiB"),
     "aliases": (ALIASES, "500,000 values"),

@@ -1,6 +1,7 @@
 """Each input of a tool at its limit and past it. The server and the session must outlive all of them."""
 
 import base64
+import itertools
 import json
 
 import httpx2
@@ -101,15 +102,17 @@ async def test_an_upload_in_a_call_can_be_3_mb(agent):
     assert await agent.output("import os; print(os.path.getsize('a.bin'))") == "3000000"
 
 
-async def test_an_endless_upload_stops_at_the_disk_limit_and_leaves_no_file(agent):
-    async def endless():
-        while True:
+async def test_an_upload_of_undeclared_size_stops_at_the_disk_limit_and_leaves_no_file(agent):
+    async def body(megabytes):
+        for _ in megabytes:
             yield bytes(2**20)
 
     link = (await agent.call("{n}_upload", name="endless.bin"))["upload_url"]
     async with httpx2.AsyncClient(trust_env=False, verify=False, timeout=60) as http:
-        response = await http.put(link, content=endless())
-    assert response.status_code == 413 and "disk_mb" in response.text
+        response = await http.put(link, content=body(range(100)))
+        assert response.status_code == 413 and "disk_mb" in response.text
+        with pytest.raises(httpx2.NetworkError):
+            await http.put(link, content=body(itertools.count()))
     assert await agent.output("import os; print([name for name in os.listdir() if name != 'a.bin'])") == "[]"
 
 

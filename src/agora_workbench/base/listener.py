@@ -10,14 +10,18 @@ from typing import Self
 import anyio
 import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ..errors import ConfigError
-from .host_guard import HostGuard, is_loopback
+from ..loopback import is_loopback
+from .host_guard import HostGuard
 from .settings import HostingSettings
 
 BACKLOG = 4096
 # Longer than clients and load balancers keep an idle connection, so that they never reuse one as it closes.
 KEEP_ALIVE_S = 75
+# Most clients send their whole body before they read the answer, so a refused body is read on, up to this.
+MAX_REFUSED_BYTES = 2**30
 
 
 class Listener:
@@ -53,7 +57,7 @@ class Listener:
         config = uvicorn.Config(
             serve_request,
             interface="asgi3",
-            http="httptools",
+            http=_BoundedProtocol,
             ws="none",
             lifespan="off",
             log_config=None,
@@ -77,6 +81,17 @@ class Listener:
                 for request in server.server_state.tasks:
                     request.cancel()
                 await task
+
+
+class _BoundedProtocol(HttpToolsProtocol):
+    _refused_bytes = 0
+
+    def on_body(self, body: bytes) -> None:
+        if self.cycle.response_complete:
+            self._refused_bytes += len(body)
+            if self._refused_bytes > MAX_REFUSED_BYTES:
+                self.transport.abort()
+        super().on_body(body)
 
 
 class _ServerWithoutSignals(uvicorn.Server):
