@@ -82,6 +82,7 @@ nav:
       - reference/commands.md
       - reference/mcp-tools.md
       - reference/python.md
+      - limits.md
   - About:
       - architecture.md
       - benchmarks.md
