@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import re
 from collections import deque
 from contextlib import suppress
 from typing import Any
@@ -12,6 +11,7 @@ from urllib.parse import quote
 import httpx2
 
 from ..errors import MissingExtraError
+from ..http_clients import new_client
 from .events import ADDED_TYPES, EVENT_TYPES, MAX_EVENT_BYTES, Event, bounded, encode
 
 logger = logging.getLogger(__name__)
@@ -76,10 +76,7 @@ class Forwarder:
         self._wake.set()
 
     async def _keep_posting(self) -> None:
-        # A proxy in the environment cannot reach this machine's loopback.
-        is_remote = not re.match(r"https?://(localhost|127[\d.]+|\[::1\])([:/]|$)", self._url)
-        # Making a client loads the certificate store, which would hold up the event loop.
-        async with await asyncio.to_thread(httpx2.AsyncClient, timeout=self._timeout, trust_env=is_remote) as client:
+        async with await new_client(self._url, self._timeout) as client:
             while self._queue or not self._stopping:
                 if not self._queue:
                     await self._wake.wait()

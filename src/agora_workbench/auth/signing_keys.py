@@ -1,7 +1,6 @@
 """An issuer's public keys: cached, followed through rotation, and kept through an outage."""
 
 import asyncio
-import ipaddress
 import json
 import logging
 import math
@@ -11,11 +10,10 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from ..errors import ConfigError
+from ..loopback import is_loopback
 from .interfaces import TokenValidationError
 
 if TYPE_CHECKING:
-    import ssl
-
     import httpx2
     from joserfc.jwk import Key
 
@@ -42,7 +40,6 @@ class SigningKeys:
         self._fetched_at = self._tried_at = -math.inf
         self._failing = False
         self._fetch: asyncio.Task[None] | None = None
-        self._tls: ssl.SSLContext | None = None
 
     async def keep_fresh(self) -> None:
         """Refresh ageing keys behind the request. Only keys too old to trust make it wait, or fail."""
@@ -99,15 +96,14 @@ class SigningKeys:
     async def _refresh(self) -> None:
         import httpx2
 
+        from ..http_clients import new_client
+
         await asyncio.sleep(max(0, self._tried_at + MIN_FETCH_INTERVAL_S - monotonic()))
         self._tried_at = monotonic()
         try:
-            self._tls = self._tls or await asyncio.to_thread(httpx2.create_ssl_context)
-            # A proxy in the environment cannot reach this machine's loopback.
-            proxies = not _is_loopback(urlsplit(self._jwks_uri or self._issuer).hostname or "")
             async with (
+                await new_client(self._jwks_uri or self._issuer, None) as client,
                 asyncio.timeout(FETCH_TIMEOUT_S),
-                httpx2.AsyncClient(verify=self._tls, timeout=None, trust_env=proxies) as client,
             ):
                 document = await _get_json(client, self._jwks_uri or await self._discover(client))
             self._adopt(document.get("keys"))
@@ -163,15 +159,8 @@ def require_safe_url(url: str) -> None:
         scheme, host = urlsplit(url).scheme, urlsplit(url).hostname
     except ValueError:
         scheme = host = None
-    if not host or not (scheme == "https" or (scheme == "http" and _is_loopback(host))):
+    if not host or not (scheme == "https" or (scheme == "http" and is_loopback(host))):
         raise ConfigError(f"{url!r} cannot supply signing keys: use an https:// URL (or http:// on loopback).")
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
 
 
 async def _get_json(client: "httpx2.AsyncClient", url: str) -> dict[str, Any]:

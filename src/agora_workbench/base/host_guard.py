@@ -9,6 +9,7 @@ from functools import lru_cache
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from ..loopback import is_loopback
 from .settings import HostingSettings
 
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.*-]{1,253}))(?::\d{1,5})?")
@@ -64,11 +65,6 @@ class HostGuard:
             return False
         same_site = origin == _without_default_port(f"{scheme}://{host}")
         return same_site or (is_loopback(_host_name(site)) and is_loopback(_host_name(host)))
-
-
-def is_loopback(name: str) -> bool:
-    address = _address(name)
-    return address.is_loopback if address else name == "localhost"
 
 
 def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:

@@ -1,12 +1,12 @@
 """A code server's settings, and the result of an execution."""
 
-import ipaddress
 import re
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
+from ..loopback import is_loopback
 from ..reach import reachable_default
 
 IsolationLevel = Literal["namespaces", "uid", "landlock", "process"]
@@ -38,11 +38,7 @@ class SidecarConfig(BaseModel):
     @field_validator("host")
     @classmethod
     def _require_loopback(cls, host: str) -> str:
-        try:
-            loopback = host == "localhost" or ipaddress.ip_address(host).is_loopback
-        except ValueError:
-            loopback = False
-        if not loopback:
+        if not is_loopback(host):
             raise ValueError(f"a sidecar listens on loopback only, so use 127.0.0.1 instead of {host!r}")
         return host
 

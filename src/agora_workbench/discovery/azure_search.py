@@ -14,6 +14,7 @@ import anyio
 import httpx2
 
 from ..errors import ConfigError, MissingExtraError, WorkbenchError
+from ..http_clients import new_client, retry_after
 from ..search.embedders import EmbeddingError
 from ..search.remote_embedders import azure_openai_embedder
 from ..search.terms import MAX_QUERY_CHARACTERS, fts5_text, query_words
@@ -176,13 +177,16 @@ class AzureAIToolSearchBackend(ToolSearchBackend):
             {"api-key": self._key} if self._key else {"Authorization": f"Bearer {await self._token(_SEARCH_SCOPE)}"}
         )
         headers = {**secret, **({"Prefer": "return=representation"} if method == "PUT" else {})}
-        client = self._client = self._client or httpx2.AsyncClient(timeout=httpx2.Timeout(30, connect=5))
+        if self._client is None:
+            made = await new_client(url, httpx2.Timeout(30, connect=5))
+            self._client = self._client or made  # Another request may have made one meanwhile.
+        client = self._client
         try:
             response = await client.request(method, url, json=body, headers=headers)
             for attempt in range(1, _ATTEMPTS):
                 if response.status_code in (409, 429, 503):  # 409: another replica is defining the index.
-                    asked = response.headers.get("retry-after", "")
-                    await anyio.sleep(min(int(asked), 10) if asked.isdecimal() else 0.5 * attempt)
+                    asked = retry_after(response)
+                    await anyio.sleep(0.5 * attempt if asked is None else min(asked, 10))
                     response = await client.request(method, url, json=body, headers=headers)
         except httpx2.HTTPError as error:
             raise AzureSearchError(f"Azure AI Search cannot be reached ({type(error).__name__}).") from error

@@ -1,11 +1,7 @@
 """Embeddings from Azure OpenAI, or from any server with OpenAI's `/embeddings` API."""
 
-import math
-import ssl
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from email.utils import parsedate_to_datetime
-from functools import cache
 from typing import Any
 from urllib.parse import quote, urlsplit, urlunsplit
 
@@ -13,6 +9,7 @@ import anyio
 import httpx2
 
 from ..errors import ConfigError
+from ..http_clients import new_client, retry_after
 from .embedders import EmbeddingError
 
 TEXTS_PER_REQUEST = 64
@@ -48,7 +45,7 @@ class RemoteEmbedder:
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
         vectors: list[list[float]] = []
         # A client for each call: programs index in one event loop and serve in another.
-        async with httpx2.AsyncClient(verify=_tls(), timeout=_TIMEOUT) as client:
+        async with await new_client(self._url, _TIMEOUT) as client:
             for start in range(0, len(texts), TEXTS_PER_REQUEST):
                 vectors += await self._embed_batch(client, texts[start : start + TEXTS_PER_REQUEST])
         return vectors
@@ -91,7 +88,7 @@ class RemoteEmbedder:
                 passing = limited or response.status_code in (408, 500, 502, 503, 504)
                 if not passing or attempt >= (_ATTEMPTS_WHEN_LIMITED if limited else _ATTEMPTS):
                     return response
-                if (asked := _retry_after(response.headers)) is not None:
+                if (asked := retry_after(response)) is not None:
                     self._not_before = time.monotonic() + min(asked, _LONGEST_PAUSE_S)
                     continue
             await anyio.sleep(min(pause, 30))
@@ -135,22 +132,3 @@ def _split(endpoint: str) -> Any:
     except (httpx2.InvalidURL, ValueError):
         pass
     raise ConfigError("The embedding endpoint must be a URL that starts with https:// or http://.")
-
-
-@cache
-def _tls() -> ssl.SSLContext:
-    return httpx2.create_ssl_context()
-
-
-def _retry_after(headers: httpx2.Headers) -> float | None:
-    """The seconds that the provider asks for, in any of the three forms in use."""
-    try:
-        if "retry-after-ms" in headers:
-            seconds = float(headers["retry-after-ms"]) / 1000
-        elif "GMT" in (value := headers.get("retry-after", "")):
-            seconds = parsedate_to_datetime(value).timestamp() - time.time()
-        else:
-            seconds = float(value)
-    except ValueError:
-        return None
-    return max(seconds, 0.0) if math.isfinite(seconds) else None

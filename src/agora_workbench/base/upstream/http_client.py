@@ -1,18 +1,19 @@
 """HTTP to one other server. It keeps no cookies, since many callers share it, and sends nothing twice."""
 
-import ipaddress
 import socket
 import ssl
 import urllib.request
 from collections.abc import AsyncIterable, AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import anyio
 import httpx2
 import pydantic_core
 
+from ...http_clients import tls_context
+from ...loopback import is_loopback
 from .channel import MAX_MESSAGE_BYTES
 from .errors import NotDeliveredError, OutcomeUnknownError, UpstreamError
 from .pool import CONNECT_SECONDS, IDLE_SECONDS, PooledTransport
@@ -20,17 +21,9 @@ from .pool import CONNECT_SECONDS, IDLE_SECONDS, PooledTransport
 _NOTHING_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 
 
-@cache
-def _tls_context() -> ssl.SSLContext:
-    return httpx2.create_ssl_context()
-
-
 def _proxy_for(url: httpx2.URL) -> str | None:
-    try:
-        if url.host == "localhost" or ipaddress.ip_address(url.host).is_loopback:
-            return None
-    except ValueError:
-        pass
+    if is_loopback(url.host):
+        return None
     proxies = urllib.request.getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
     if not proxy or urllib.request.proxy_bypass(url.netloc.decode()):
@@ -101,7 +94,7 @@ class HttpClient:
     @cached_property
     def _general(self) -> httpx2.AsyncHTTPTransport:
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=IDLE_SECONDS)
-        return httpx2.AsyncHTTPTransport(verify=_tls_context(), proxy=self._proxy, limits=limits)
+        return httpx2.AsyncHTTPTransport(verify=tls_context(), proxy=self._proxy, limits=limits)
 
     async def send(
         self, method: str, url: httpx2.URL, headers: Mapping[str, str], body: bytes | AsyncIterable[bytes] | None = None

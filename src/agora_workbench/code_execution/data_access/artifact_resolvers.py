@@ -6,9 +6,9 @@ from urllib.parse import quote
 
 import httpx2
 
+from ...http_clients import new_client, retry_after
 from .credentials import MachineCredential, token_from
 from .errors import AccessDeniedError, BadLocationError, DataAccessError, TransientError
-from .http_client import new_client, retry_after
 from .retries import with_retries
 
 _SEARCH_SCOPE = "https://search.azure.com/.default"

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 import httpx2
 
+from ...http_clients import new_client, retry_after
 from .errors import TransientError
-from .http_client import new_client, retry_after
 
 T = TypeVar("T")
 

@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager
 
 import httpx2
 
+from ....http_clients import new_client, retry_after
 from ..errors import AccessDeniedError, BadLocationError, DataAccessError, SourceNotFoundError, TransientError
-from ..http_client import new_client, retry_after
 from ..locations import file_name_of, redact, scheme_of
 from ..partial import PartialFile, version_label
 from ..retries import with_retries

@@ -11,8 +11,9 @@ from urllib.parse import urlsplit
 import httpx2
 
 from ....errors import ConfigError
+from ....http_clients import new_client
+from ....loopback import is_loopback
 from ..errors import AccessDeniedError, DataAccessError
-from ..http_client import is_loopback, new_client
 from .base import Outgoing, StreamingPublisher
 
 RECEIVE_PATH = "/object-transfer/receive"

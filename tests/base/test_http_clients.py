@@ -1,0 +1,69 @@
+import time
+from email.utils import formatdate
+
+import httpx2
+import pytest
+
+from agora_workbench.code_execution.activity_publisher import ActivityPublisher
+from agora_workbench.code_execution.data_access import HttpFetcher
+from agora_workbench.code_execution.tools.search import AzureAIToolSearchBackend
+from agora_workbench.code_execution.tools.tool_search import ToolInfo
+from agora_workbench.http_clients import retry_after
+from agora_workbench.search.remote_embedders import openai_embedder
+from tests.catalog.support import run_provider
+from tests.discovery.azure_search_server import KEY, azure_search
+from tests.support.file_server import file_server
+
+pytestmark = [pytest.mark.anyio, pytest.mark.integration]
+
+
+@pytest.fixture
+def proxy(monkeypatch):
+    with file_server() as proxy:
+        for name in ("http_proxy", "HTTP_PROXY"):
+            monkeypatch.setenv(name, proxy.url)
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        yield proxy
+
+
+async def test_requests_to_loopback_pass_no_proxy(proxy, monkeypatch):
+    with run_provider() as provider:
+        assert len(await openai_embedder(provider.url, "small", "a key").embed(["rain"])) == 1
+    with file_server() as web:
+        assert await HttpFetcher().fetch(web.add("a.txt", b"a")) == b"a"
+    with azure_search() as service:
+        monkeypatch.setenv("AZURE_SEARCH_API_KEY", KEY)
+        backend = AzureAIToolSearchBackend(endpoint=service.url)
+        backend.index([ToolInfo("solve_grid", "Solve a network.", "lab")], server_name="lab")
+        assert [hit.name for hit in await backend.search("solve")] == ["solve_grid"]
+        await backend.close()
+    assert proxy.requests == []
+
+
+async def test_a_malformed_page_address_costs_only_the_events(caplog):
+    publisher = ActivityPublisher("lab", "http://127.0.0.1:port", timeout_seconds=60)
+    await publisher.start()
+    publisher.publish_nowait({"type": "skill_loaded"})
+    await publisher.stop()
+    assert publisher.dropped == 1 and "ACTIVITY_UI_URL" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        ({"Retry-After": "7"}, 7),
+        ({"Retry-After": "7", "Retry-After-Ms": "250"}, 0.25),
+        ({"Retry-After": formatdate(0, usegmt=True)}, 0),
+        ({"Retry-After": "-3"}, 0),
+        *(({"Retry-After": value}, None) for value in ("", "soon", "inf", "nan", "at 12:00")),
+        ({}, None),
+    ],
+)
+def test_retry_after(headers, seconds):
+    assert retry_after(httpx2.Response(429, headers=headers)) == seconds
+
+
+def test_retry_after_as_a_date():
+    asked = retry_after(httpx2.Response(429, headers={"Retry-After": formatdate(time.time() + 3600, usegmt=True)}))
+    assert 1800 < asked <= 3600
