@@ -79,17 +79,22 @@ async def test_an_audience_attaches_an_azure_token(monkeypatch):
     class Credential:
         """Azure cannot be reached from a test."""
 
+        def __init__(self, managed_identity_client_id):
+            self.identity = managed_identity_client_id
+
         async def get_token(self, scope):
-            return AccessToken(f"for {scope}", 0)
+            return AccessToken(f"{self.identity} for {scope}", 0)
 
         async def close(self):
             pass
 
     monkeypatch.setattr("azure.identity.aio.DefaultAzureCredential", Credential)
     monkeypatch.setenv("ACTIVITY_UI_AUDIENCE", "api://page")
+    monkeypatch.delenv("AZURE_CLIENT_ID", raising=False)
+    monkeypatch.setenv("DEFAULT_IDENTITY_CLIENT_ID", "lab")
     with receiver() as page:
         await publish(ActivityPublisher("chem", page.url, timeout_seconds=60), run())
-    assert page.posts[0][1] == "Bearer for api://page/.default"
+    assert page.posts[0][1] == "Bearer lab for api://page/.default"
 
 
 async def test_our_page_gets_everything_in_order_from_any_thread(tmp_path, http):

@@ -5,12 +5,11 @@ import logging
 import os
 from collections import deque
 from contextlib import suppress
-from typing import Any
 from urllib.parse import quote
 
 import httpx2
 
-from ..errors import MissingExtraError
+from ..azure_tokens import DefaultCredential, Token
 from ..http_clients import new_client
 from .events import ADDED_TYPES, EVENT_TYPES, MAX_EVENT_BYTES, Event, bounded, encode
 
@@ -37,8 +36,10 @@ class Forwarder:
         self._queue_size = queue_size
         self._timeout = timeout_seconds
         self._token = os.environ.get("ACTIVITY_UI_TOKEN", "").strip()
-        self._audience = "" if self._token else os.environ.get("ACTIVITY_UI_AUDIENCE", "").strip()
-        self._azure: Any = None
+        self._azure_token: Token | None = None
+        if not self._token and (audience := os.environ.get("ACTIVITY_UI_AUDIENCE", "").strip()):
+            scope = f"{audience.removesuffix('/.default')}/.default"
+            self._azure_token = Token(DefaultCredential("ACTIVITY_UI_AUDIENCE"), scope)
         self._queue: deque[tuple[str, str]] = deque()
         self._queued_bytes = 0
         self._page_is_ours: bool | None = None
@@ -59,9 +60,6 @@ class Forwarder:
             task.cancel()
             await asyncio.wait([task])
         self._lose_queued()
-        if azure := self._azure:
-            self._azure = None
-            await azure.close()
 
     async def enqueue(self, events: list[Event]) -> None:
         encoded = await asyncio.to_thread(
@@ -129,16 +127,8 @@ class Forwarder:
         self._last_problem = problem
 
     async def _authorization(self) -> dict[str, str]:
-        if not self._audience:
-            return {"Authorization": f"Bearer {self._token}"} if self._token else {}
-        if self._azure is None:
-            try:
-                from azure.identity.aio import DefaultAzureCredential
-            except ImportError as error:
-                raise MissingExtraError("ACTIVITY_UI_AUDIENCE", "azure") from error
-            self._azure = DefaultAzureCredential()
-        token = await self._azure.get_token(f"{self._audience.removesuffix('/.default')}/.default")
-        return {"Authorization": f"Bearer {token.token}"}
+        token = await self._azure_token.get() if self._azure_token else self._token
+        return {"Authorization": f"Bearer {token}"} if token else {}
 
     def _lose_queued(self) -> None:
         self._lose(len(self._queue))

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
+from ..azure_tokens import managed_identity_id
 from ..errors import ConfigError, MissingExtraError
 from .interfaces import (
     AccessToken,
@@ -79,9 +80,7 @@ class EntraCredentialProvider(CredentialProvider):
     """
 
     def __init__(self, client_id: str | None = None) -> None:
-        self.client_id = (
-            client_id or os.environ.get("AZURE_CLIENT_ID") or os.environ.get("DEFAULT_IDENTITY_CLIENT_ID") or None
-        )
+        self.client_id = client_id or managed_identity_id()
         self._credential: ManagedIdentityCredential | None = None
 
     async def get_token(self, scope: str) -> AccessToken:

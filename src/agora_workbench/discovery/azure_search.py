@@ -4,7 +4,6 @@ import hashlib
 import logging
 import os
 import re
-import time
 from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
@@ -13,6 +12,7 @@ from urllib.parse import quote
 import anyio
 import httpx2
 
+from ..azure_tokens import SEARCH_SCOPE, DefaultCredential, Token, openai_scope
 from ..errors import ConfigError, MissingExtraError, WorkbenchError
 from ..http_clients import new_client, retry_after
 from ..search.embedders import EmbeddingError
@@ -24,8 +24,6 @@ from .tool_search import SearchCategory, ToolInfo, ToolSearchBackend, ToolSearch
 logger = logging.getLogger(__name__)
 
 _API_VERSION = "2024-07-01"
-_SEARCH_SCOPE = "https://search.azure.com/.default"
-_OPENAI_SCOPE = "https://cognitiveservices.azure.com/.default"
 # The service takes 1,000 documents or 16 MB at once, and a vector can take 70 kB.
 _UPLOAD_BATCH = 100
 _PAGE = 1000
@@ -58,15 +56,15 @@ class AzureAIToolSearchBackend(ToolSearchBackend):
         self._key = env.get("AZURE_SEARCH_API_KEY")
         if not (self._key or credential or (find_spec("azure") and find_spec("azure.identity"))):
             raise MissingExtraError("Azure AI Search without AZURE_SEARCH_API_KEY", "azure")
-        self._credential = credential
-        self._tokens: dict[str, Any] = {}
+        credential = credential or DefaultCredential("Signing in to Azure")
+        self._token = Token(credential, SEARCH_SCOPE)
         self._embedder = None
         if vectorizer := env.get("TOOL_SEARCH_VECTORIZER_ENDPOINT"):
-            deployment, scope = env.get("TOOL_SEARCH_VECTORIZER_DEPLOYMENT"), env.get("AOAI_SCOPE") or _OPENAI_SCOPE
+            deployment = env.get("TOOL_SEARCH_VECTORIZER_DEPLOYMENT")
             if not deployment and "/deployments/" not in vectorizer:
                 raise ConfigError("Set TOOL_SEARCH_VECTORIZER_DEPLOYMENT to the name of the embedding deployment.")
             key = env.get("AZURE_OPENAI_API_KEY")
-            self._embedder = azure_openai_embedder(vectorizer, deployment, key, lambda: self._token(scope))
+            self._embedder = azure_openai_embedder(vectorizer, deployment, key, Token(credential, openai_scope()).get)
         self._server_name = ""
         self._documents: dict[str, Document] = {}
         # The index that holds the current documents, once they are uploaded.
@@ -173,9 +171,7 @@ class AzureAIToolSearchBackend(ToolSearchBackend):
 
     async def _request(self, method: str, index: str, path: str, body: dict[str, Any]) -> Any:
         url = f"{self.endpoint}/indexes('{quote(index, safe='')}'){path}?api-version={_API_VERSION}"
-        secret = (
-            {"api-key": self._key} if self._key else {"Authorization": f"Bearer {await self._token(_SEARCH_SCOPE)}"}
-        )
+        secret = {"api-key": self._key} if self._key else {"Authorization": f"Bearer {await self._token.get()}"}
         headers = {**secret, **({"Prefer": "return=representation"} if method == "PUT" else {})}
         if self._client is None:
             made = await new_client(url, httpx2.Timeout(30, connect=5))
@@ -194,21 +190,6 @@ class AzureAIToolSearchBackend(ToolSearchBackend):
             status = response.status_code
             raise AzureSearchError(f"Azure AI Search answered {status}: {response.text[:300]}{_ADVICE.get(status, '')}")
         return response.json() if response.content else None
-
-    async def _token(self, scope: str) -> str:
-        if scope not in self._tokens or self._tokens[scope].expires_on < time.time() + 300:
-            self._tokens[scope] = await (self._credential.get_token(scope) if self._credential else _sign_in(scope))
-        return self._tokens[scope].token
-
-
-async def _sign_in(scope: str) -> Any:
-    try:
-        from azure.identity.aio import DefaultAzureCredential
-    except ImportError as error:
-        raise MissingExtraError("Signing in to Azure", "azure") from error
-    client_id = os.environ.get("AZURE_CLIENT_ID") or os.environ.get("DEFAULT_IDENTITY_CLIENT_ID")
-    async with DefaultAzureCredential(managed_identity_client_id=client_id) as credential:
-        return await credential.get_token(scope)
 
 
 def _key(owner: str, document: Document) -> str:

@@ -6,12 +6,12 @@ from urllib.parse import quote
 
 import httpx2
 
+from ...azure_tokens import SEARCH_SCOPE, token_from
 from ...http_clients import new_client, retry_after
-from .credentials import MachineCredential, token_from
+from .credentials import MachineCredential
 from .errors import AccessDeniedError, BadLocationError, DataAccessError, TransientError
 from .retries import with_retries
 
-_SEARCH_SCOPE = "https://search.azure.com/.default"
 _API_VERSION = "2024-07-01"
 
 
@@ -79,7 +79,7 @@ class SearchIndexArtifactResolver:
 
     async def _look_up(self, artifact_id: str) -> dict[str, Any]:
         if hasattr(self.credential, "get_token"):
-            headers = {"Authorization": f"Bearer {(await token_from(self.credential, _SEARCH_SCOPE))[0]}"}
+            headers = {"Authorization": f"Bearer {(await token_from(self.credential, SEARCH_SCOPE))[0]}"}
         else:
             headers = {"api-key": getattr(self.credential, "key", self.credential)}
         index, key = (quote(text.replace("'", "''"), safe="") for text in (self.index_name, artifact_id))

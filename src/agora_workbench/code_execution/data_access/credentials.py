@@ -1,19 +1,15 @@
 """Azure credentials, in every form that programs pass them."""
 
-import inspect
 import os
 import shutil
 from collections.abc import Mapping
 from typing import Any
 
-import anyio.to_thread
-
 from ...auth import AccessToken, AuthConfig
-from ...errors import MissingExtraError
+from ...azure_tokens import identity_sdk, managed_identity_id, token_from
+from ...calling import close_quietly
 from .azure_environment import configured_azure_account
-from .closing import close_quietly
 
-STORAGE_SCOPE = "https://storage.azure.com/.default"
 # In place of a credential: none, not even the environment's.
 ANONYMOUS = object()
 
@@ -24,17 +20,13 @@ def create_storage_credential(client_id: str | None = None) -> Any:
     It tries a service principal or workload identity from the environment, the Azure CLI's sign-in, then the managed
     identity `client_id` (default: `AZURE_CLIENT_ID`, else `DEFAULT_IDENTITY_CLIENT_ID`, else the system's).
     """
-    try:
-        from azure.identity import aio as identity
-    except ImportError as error:
-        raise MissingExtraError("Signing in to Azure", "azure") from error
-
+    identity = identity_sdk()
     chain: list[Any] = []
     if os.environ.get("AZURE_CLIENT_SECRET") or os.environ.get("AZURE_CLIENT_CERTIFICATE_PATH"):
         chain.append(identity.EnvironmentCredential())
     if os.environ.get("AZURE_FEDERATED_TOKEN_FILE"):
         chain.append(identity.WorkloadIdentityCredential())
-    client_id = client_id or os.environ.get("AZURE_CLIENT_ID") or os.environ.get("DEFAULT_IDENTITY_CLIENT_ID") or None
+    client_id = client_id or managed_identity_id()
     return identity.ChainedTokenCredential(
         *chain, identity.AzureCliCredential(), identity.ManagedIdentityCredential(client_id=client_id)
     )
@@ -46,7 +38,7 @@ class MachineCredential:
     @staticmethod
     def is_configured() -> bool:
         """Whether the environment points at an identity. Without one, a metadata address is not probed."""
-        return any(map(os.environ.get, ("AZURE_CLIENT_ID", "DEFAULT_IDENTITY_CLIENT_ID", "IDENTITY_ENDPOINT")))
+        return bool(managed_identity_id() or os.environ.get("IDENTITY_ENDPOINT"))
 
     async def get_token(self, scope: str) -> Any:
         async with create_storage_credential() as credential:
@@ -64,11 +56,7 @@ class CliCredential:
         )
 
     async def get_token(self, scope: str) -> Any:
-        try:
-            from azure.identity.aio import AzureCliCredential
-        except ImportError as error:
-            raise MissingExtraError("Signing in to Azure", "azure") from error
-        return await AzureCliCredential().get_token(scope)
+        return await identity_sdk().AzureCliCredential().get_token(scope)
 
 
 def default_token_credential() -> MachineCredential | CliCredential | None:
@@ -93,17 +81,6 @@ def server_credential(auth_config: AuthConfig) -> Any:
     if auth_config.credential_provider_factory is None or account.key or account.sas or default_token_credential():
         return None
     return _FactoryCredential(auth_config)
-
-
-async def token_from(credential: Any, scope: str) -> tuple[str, int]:
-    """A token and its expiry, from a `CredentialProvider` or an Azure token credential, sync or async."""
-    if inspect.iscoroutinefunction(credential.get_token):
-        token = await credential.get_token(scope)
-    else:
-        token = await anyio.to_thread.run_sync(credential.get_token, scope)
-        if inspect.isawaitable(token):
-            token = await token
-    return token.token, token.expires_on
 
 
 def fixed_secret(credential: Any) -> dict[str, str] | None:

@@ -10,13 +10,12 @@ from typing import Any
 
 import platformdirs
 
+from ...calling import call, close_quietly
 from ...errors import WorkbenchError
 from ...kernel.extensions.data_references import parse_reference
 from .artifact_resolvers import ArtifactResolver, SearchIndexArtifactResolver
 from .cache import FileCache
-from .calling import call
 from .catalog_view import CatalogView
-from .closing import close_quietly
 from .errors import AccessDeniedError, BadLocationError, DataAccessError
 from .fetchers import AssetFetcher, BlobFetcher, LocalFileFetcher
 from .fetchers.dispatch import choose_fetcher, has_own_addresses, remote_fetchers

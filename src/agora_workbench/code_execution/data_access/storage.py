@@ -20,17 +20,16 @@ from urllib.parse import quote
 
 import anyio.to_thread
 
+from ...azure_tokens import STORAGE_SCOPE, token_from
 from ...errors import ConfigError
 from .azure_environment import configured_azure_account
-from .credentials import ANONYMOUS, STORAGE_SCOPE, default_token_credential, fixed_secret, token_from
+from .credentials import ANONYMOUS, default_token_credential, fixed_secret
 from .errors import AccessDeniedError, BadLocationError, DataAccessError, SourceNotFoundError, TransientError
-from .locations import StorageLocation, parse_storage_uri
+from .locations import StorageLocation
 from .throttling import ThrottledError
 
 if TYPE_CHECKING:
     from obstore.store import ObjectStore
-
-__all__ = ["StorageLocation", "Stores", "open_store", "parse_storage_uri", "storage_errors"]
 
 _TOKEN_TIMEOUT_S = 60
 _NO_TOKEN = "the credential gave no token: "

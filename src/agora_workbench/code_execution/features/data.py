@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
+from ...calling import close_quietly
 from ...errors import ConfigError
-from ..data_access.closing import close_quietly
 from ..data_access.credentials import server_credential
 from ..data_access.errors import DataAccessError
 from ..data_access.fetchers import AssetFetcher, BlobFetcher

@@ -1,15 +1,15 @@
 """Choosing the embedding model, and giving each artifact its vector."""
 
 import os
-import time
 from collections.abc import Sequence
 from typing import Any, Protocol
 
 import anyio.to_thread
 
+from ....azure_tokens import Token, openai_scope
 from ....errors import ConfigError, WorkbenchError
 from ....search.embedders import DEFAULT_MODEL, EmbeddingError, LocalEmbedder
-from ..credentials import default_token_credential, token_from
+from ..credentials import default_token_credential
 from . import rows, vectors
 from .config import KEYWORD_ONLY, SearchConfig
 from .connections import supports_vectors
@@ -17,7 +17,6 @@ from .db import CatalogDB
 from .scan import Progress
 
 _BATCH = 64
-_AZURE_SCOPE = "https://cognitiveservices.azure.com/.default"
 
 
 class EmbeddingProvider(Protocol):
@@ -46,7 +45,7 @@ def create_provider(search: SearchConfig, credential: Any = None) -> EmbeddingPr
         if not search.azure_openai_endpoint:
             raise ConfigError("The catalog's `embedding_model: azure-openai` needs search.azure_openai_endpoint.")
         key = key or os.environ.get("AZURE_OPENAI_API_KEY")
-        token = _AzureToken(credential)
+        token = Token(credential or _ConfiguredCredential(), openai_scope())
         return azure_openai_embedder(search.azure_openai_endpoint, search.azure_openai_deployment, key, token.get)
     if not search.endpoint:
         raise ConfigError(
@@ -56,20 +55,15 @@ def create_provider(search: SearchConfig, credential: Any = None) -> EmbeddingPr
     return openai_embedder(search.endpoint, model, key)
 
 
-class _AzureToken:
-    def __init__(self, credential: Any) -> None:
-        self._credential = credential
-        self._token, self._expires = "", 0.0
+class _ConfiguredCredential:
+    """Looked for at each use, so that `az login` helps a server that is already running."""
 
-    async def get(self) -> str:
-        if time.time() > self._expires - 120:
-            if (credential := self._credential or default_token_credential()) is None:
-                raise EmbeddingError(
-                    "Azure OpenAI needs a credential: search.api_key, AZURE_OPENAI_API_KEY, AZURE_CLIENT_ID "
-                    "or `az login`."
-                )
-            self._token, self._expires = await token_from(credential, os.environ.get("AOAI_SCOPE") or _AZURE_SCOPE)
-        return self._token
+    async def get_token(self, scope: str) -> Any:
+        if (credential := default_token_credential()) is None:
+            raise EmbeddingError(
+                "Azure OpenAI needs a credential: search.api_key, AZURE_OPENAI_API_KEY, AZURE_CLIENT_ID or `az login`."
+            )
+        return await credential.get_token(scope)
 
 
 def model_of(provider: EmbeddingProvider) -> str:

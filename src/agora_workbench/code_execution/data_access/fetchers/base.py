@@ -10,7 +10,7 @@ from typing import Any
 
 import anyio.to_thread
 
-from ..calling import call
+from ....calling import call
 from ..files import DiskFullError, disk_errors
 from ..locations import redact
 from ..partial import PartialFile

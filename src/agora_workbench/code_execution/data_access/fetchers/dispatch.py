@@ -4,8 +4,8 @@ import secrets
 from collections.abc import Iterable
 from typing import Any
 
+from ....calling import call
 from ....errors import WorkbenchError
-from ..calling import call
 from ..errors import AccessDeniedError, BadLocationError, DataAccessError, SourceNotFoundError, TransientError
 from ..files import disk_errors
 from ..locations import redact

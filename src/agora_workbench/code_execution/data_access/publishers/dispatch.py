@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ....calling import call
 from ....errors import ConfigError, WorkbenchError
-from ..calling import call
 from ..errors import BadLocationError, DataAccessError
 from ..files import write_chunks
 from .base import AssetPublisher, Outgoing, StreamingPublisher
