@@ -130,6 +130,14 @@ def test_run_saves_figures_and_files_from_a_server_of_its_own(command, tmp_path)
     assert (tmp_path / "figure-2.png").read_bytes().startswith(b"\x89PNG")
     assert (tmp_path / "table.csv").read_text() == "a,b"
     assert not (tmp_path / "state").exists()
+    assert "Send one" not in done.stderr
+
+
+def test_run_says_how_to_serve_a_file_that_lies_beside_the_settings(command, tmp_path):
+    command.settings()
+    (tmp_path / "tides.csv").write_text("height\n3\n")
+    assert "serve files with --data" in command("run", "-c", "open('tides.csv')").stderr
+    assert "find it with search_data" in command("run", "--data", "tides.csv", "-c", "open('tides.csv')").stderr
 
 
 @pytest.mark.slow

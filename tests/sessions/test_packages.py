@@ -106,4 +106,10 @@ async def test_running_pip_as_a_program_points_to_the_magic(agent):
     reply = await agent.run(
         "import subprocess, sys\nsubprocess.check_call([sys.executable, '-m', 'pip', 'install', 'x'])"
     )
-    assert "%pip install" in reply["note"]
+    assert "pip cannot run here" in reply["note"] and "allow_install" in reply["note"]
+
+
+async def test_a_missing_package_gets_the_remedy_that_the_server_allows(agent, installing):
+    assert "`dependencies`" in (await agent.run("import gadget"))["note"]
+    async with connect(installing[0], session="missing") as allowed:
+        assert "%pip install NAME" in (await allowed.run("import gadget"))["note"]

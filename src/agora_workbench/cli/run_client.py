@@ -26,6 +26,8 @@ from ..errors import ConfigError, WorkbenchError
 
 _JOB_WAIT_SECONDS = 20
 _CONNECT_SECONDS = 30
+# This command lists the saved files itself.
+_FOR_AGENTS = re.compile(r"Files were saved\. [^.]*\.")
 
 
 async def run_remotely(args: argparse.Namespace, code: str) -> bool:
@@ -109,6 +111,8 @@ async def _execute(client: Client[Any], args: argparse.Namespace, code: str) -> 
     if reply.get("error") and reply["error"] not in traceback:
         # The sandbox's advice follows the exception, which the traceback has just shown.
         print(reply["error"].removeprefix(traceback.rpartition("\n")[2] + " "), file=sys.stderr)
+    if note := _FOR_AGENTS.sub("", reply.get("note") or "").strip():
+        print(note, file=sys.stderr)
     for figure in figures:
         with _new_file(args.output_dir / f"figure{mimetypes.guess_extension(figure.mime_type) or ''}") as file:
             file.write(base64.b64decode(figure.data))

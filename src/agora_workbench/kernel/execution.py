@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult
 
-from . import tracebacks, variables
+from . import missing_files, tracebacks, variables
 from .displays import Displays, close_if_shown
 
 if TYPE_CHECKING:
@@ -58,6 +58,7 @@ def execute(runtime: Runtime, args: dict[str, Any]) -> dict[str, Any]:
         report["out_of_memory"] = isinstance(error, MemoryError)
         with contextlib.suppress(Exception):
             report["traceback"] = tracebacks.render(error)[-50_000:]
+            report["note"] = missing_files.advice(runtime, error)
     report["interrupted"] = runtime.interrupts.received
     report["displays"], note = displays.finish(hurry=runtime.interrupts.received)
     report["note"] = f"{report.get('note', '')} {note}".strip()

@@ -87,7 +87,8 @@ def _frame_lines(frames: list[traceback.FrameSummary]) -> list[str]:
     lines, previous = [], -1
     for index in kept:
         if index > previous + 1:
-            lines.append(f"  ... {index - previous - 1} frames left out\n")
+            skipped = index - previous - 1
+            lines.append(f"  ... {skipped} frame{'s' * (skipped > 1)} left out\n")
         frame, previous = frames[index], index
         lines.append(f'  File "{frame.filename}", line {frame.lineno}, in {frame.name}\n')
         if frame.line:

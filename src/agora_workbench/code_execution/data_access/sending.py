@@ -177,7 +177,8 @@ class Sender:
                     f"give a name with a format, such as name='{data_ref}.csv'."
                 ) from error
             raise SourceNotFoundError(
-                f"{data_ref!r} is neither a variable nor an output file. {error} Save files to agora_output(name)."
+                f"{data_ref!r} is neither a variable nor an output file. {error} "
+                "Save files to agora_output(name), or copy one there from the working folder."
             ) from error
         yield _Source("outputs", file)
 

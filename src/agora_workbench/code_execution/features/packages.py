@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 MAX_REQUIREMENTS = 50
 MAX_LAYERS = 100
 INSTALLS_AT_ONCE = 4
+_INSTALLING_IS_ON = "`%pip install NAME` adds a package to your session."
+_INSTALLING_IS_OFF = (
+    "Installing packages is off. The operator can add one to `dependencies` (or --with), or set `allow_install: true`."
+)
 
 
 class PackagesFeature(Feature):
@@ -28,10 +32,10 @@ class PackagesFeature(Feature):
         core.answer("install", self._install)
 
     def plan(self, plan: KernelPlan) -> None:
-        plan.extensions["packages"] = {}
+        plan.extensions["packages"] = {"remedy": self.guidance() or _INSTALLING_IS_OFF}
 
     def guidance(self) -> str:
-        return "`%pip install NAME` adds a package to your session." if self.core.config.allow_install else ""
+        return _INSTALLING_IS_ON if self.core.config.allow_install else ""
 
     async def prepare_cell(self, session: Session, cell: Cell) -> None:
         if session.record.package_layers:
@@ -39,9 +43,7 @@ class PackagesFeature(Feature):
 
     async def _install(self, session: Session, args: dict[str, Any]) -> dict[str, Any]:
         if not self.core.config.allow_install:
-            raise InstallError(
-                "Installing packages is off. The operator can set `allow_install: true`, or add it to `dependencies`."
-            )
+            raise InstallError(_INSTALLING_IS_OFF)
         words, layers = args.get("requirements"), session.record.package_layers
         if not isinstance(words, list) or not 0 < len(words) <= MAX_REQUIREMENTS:
             raise InstallError(f"Name 1 to {MAX_REQUIREMENTS} packages, as in: %pip install scipy 'xarray>=2024'")

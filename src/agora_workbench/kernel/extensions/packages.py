@@ -21,6 +21,8 @@ _SHELL_INSTALL = re.compile(rf"{_PIP}(install\s[^|&;]*?){_QUIETENING}")
 # The environment has no pip, and the system's would list the wrong packages.
 _SHELL_LIST = re.compile(rf"{_PIP}(?:list|freeze)\s*(?:2>\S+\s*)?(\|.*)?")
 _PIP_IN_ERROR = re.compile(r"CalledProcessError: .*pip\W+install|ModuleNotFoundError: No module named 'pip'")
+# A dotted name means that the package is there. pandas and its kin put an ImportError in the place of the first.
+_MISSING_PACKAGE = re.compile(r"ModuleNotFoundError: No module named '\w+'|ImportError: Missing optional dependency")
 # These change nothing about what is installed, and agents add them out of habit.
 _HARMLESS_FLAGS = {"-q", "-qq", "-qqq", "--quiet"}
 
@@ -61,8 +63,16 @@ def install(runtime: Runtime, settings: dict[str, Any]) -> None:
         run_in_shell(command, expand=False)
 
     def advise(report: dict[str, Any]) -> None:
-        if _PIP_IN_ERROR.match(report.get("error", "")):
-            report["note"] = f"{report['note']} pip cannot run here. Use `%pip install NAME` instead.".strip()
+        error = report.get("error", "")
+        if _PIP_IN_ERROR.match(error):
+            problem = "pip cannot run here."
+        elif error.startswith(("ModuleNotFound", "ImportError")) and _MISSING_PACKAGE.search(
+            report.get("traceback", error)
+        ):
+            problem = "`%pip list` shows the packages that there are."
+        else:
+            return
+        report["note"] = f"{report['note']} {problem} {settings['remedy']}".strip()
 
     def unsupported(line: str) -> None:
         raise ValueError("Use `%pip install NAME ...` instead.")

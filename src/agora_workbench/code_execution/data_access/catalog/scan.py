@@ -43,11 +43,12 @@ class Progress:
         vars(self).update(vars(Progress()))
 
     def __str__(self) -> str:
+        files = "1 file" if self.files == 1 else f"{self.files:,} files"
         if self.phase == "listing":
-            return f"listing, {self.files:,} files so far"
+            return f"listing, {files} so far"
         if self.phase in ("profiling", "embedding"):
-            return f"{self.phase} {self.done:,} of {self.total:,} files"
-        return f"{self.files:,} files: {self.added:,} added, {self.updated:,} updated, {self.removed:,} removed"
+            return f"{self.phase} files, {self.done:,} of {self.total:,} done"
+        return f"{files}: {self.added:,} added, {self.updated:,} updated, {self.removed:,} removed"
 
 
 class _Labels(NamedTuple):
