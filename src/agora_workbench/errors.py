@@ -1,5 +1,8 @@
 """The root of our errors. A message says what failed and what to do next, and is shown as it is."""
 
+from collections.abc import Mapping
+from typing import Any
+
 
 class WorkbenchError(Exception):
     """A failure that an operator or an agent can act on."""
@@ -17,3 +20,8 @@ class MissingExtraError(WorkbenchError, ImportError):
             f"{feature} needs the '{extra}' extra. In the Agora Workbench checkout, run: "
             f'uv sync --extra {extra} (or: pip install ".[{extra}]").'
         )
+
+
+def reason_of(problem: Mapping[str, Any]) -> str:
+    """The message of one of a pydantic error's `errors()`, as our own validator wrote it."""
+    return problem["msg"].removeprefix("Value error, ")

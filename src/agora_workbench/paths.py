@@ -1,4 +1,4 @@
-"""Where a server keeps what it stores."""
+"""Where a server keeps what it stores, and the names of its settings files."""
 
 import os
 from pathlib import Path
@@ -6,6 +6,15 @@ from pathlib import Path
 import platformdirs
 
 from .reach import reachable_default
+
+WORKBENCH_FILES = ("workbench.yaml", "workbench.yml")
+CATALOG_FILE = "catalog.yaml"
+_SETTINGS_FILES = frozenset({*WORKBENCH_FILES, CATALOG_FILE, "catalog.yml"})
+
+
+def is_private_name(name: str) -> bool:
+    """Whether a file can hold secrets, so that sessions must not get it with its folder: `.env`, our own settings."""
+    return name.startswith(".") or name in _SETTINGS_FILES
 
 
 def state_folder(server_name: str, state_dir: Path | str | None = None) -> Path:

@@ -16,7 +16,7 @@ import yaml
 from pydantic import AliasChoices, BaseModel, SecretStr, ValidationError
 from pydantic_core import ErrorDetails
 
-from .errors import ConfigError
+from .errors import ConfigError, reason_of
 from .yaml_text import MAX_DEPTH, CheckedScanner
 
 MAX_FILE_BYTES = 8 * 1024 * 1024
@@ -209,7 +209,7 @@ class _Document:
                 if (*place, part) in self._lines:
                     place = (*place, part)
             line = self._lines.get(place, 1)
-            message = error["msg"].removeprefix("Value error, ").replace("Input should", "should").rstrip(".")
+            message = reason_of(error).replace("Input should", "should").rstrip(".")
             if error["type"] == "missing":
                 # A key with nothing after it is in the file, so `place` already ends with it.
                 place, message = (place if place == error["loc"] else (*place, error["loc"][-1])), "is required"

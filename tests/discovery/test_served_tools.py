@@ -70,6 +70,7 @@ FILES = {
     "skills/calibrate/SKILL.md": SKILL,
     "skills/calibrate/references/offsets.csv": "offset\n0.25\n",
     "skills/calibrate/.env": "PASSWORD=dummy",
+    "skills/calibrate/catalog.yml": "search: {api_key: dummy}",
     "catalog.yaml": "libraries: [{name: pint, description: Arithmetic with physical units}]\n"
     "tools: [{name: echo, description: Parrot}, {name: lab_clock, description: Tell the hour}]",
 }
@@ -273,10 +274,11 @@ async def test_a_skill_loads_and_code_reads_its_files(agent, served):
     assert (await agent.call("load_{n}_skill", skill_name="../x"))["available_skills"] == ["calibrate"]
 
 
-async def test_dot_files_beside_a_skill_stay_private(agent, served):
+@pytest.mark.parametrize("name", [".env", "catalog.yml"])
+async def test_dot_files_and_settings_beside_a_skill_stay_private(agent, served, name):
     if served[0].core.health()["isolation"] == "process":
         pytest.skip("this machine cannot confine a kernel")
-    assert "dummy" not in (await agent.run(f"print(open('{served[2]}/skills/calibrate/.env').read())"))["stdout"]
+    assert "dummy" not in (await agent.run(f"print(open('{served[2]}/skills/calibrate/{name}').read())"))["stdout"]
 
 
 async def test_planning_spans_plain_and_declared_tools(agent):

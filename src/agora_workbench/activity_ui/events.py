@@ -10,6 +10,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from ..text import encodable
+
 Event = dict[str, Any]
 
 # What a 0.2.0 page accepts, and what ours adds.
@@ -123,7 +125,7 @@ def searchable_text(event: Event) -> str:
 
 def storable(text: str) -> str:
     """SQLite takes neither lone surrogates nor, in its text functions, NUL."""
-    return (text if text.isascii() else text.encode(errors="replace").decode()).replace("\0", " ")
+    return encodable(text).replace("\0", " ")
 
 
 def tool_calls_of(event: Event) -> list[Event]:

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator, model_validator
 
-from ..errors import ConfigError
+from ..errors import ConfigError, reason_of
 from .entra import create_entra_auth_config
 from .interfaces import AuthConfig
 from .noop import create_noop_auth_config
@@ -137,7 +137,7 @@ def auth_from_environment() -> AuthConfig | None:
     except ValidationError as error:
         problem = error.errors()[0]
         key = f"{problem['loc'][0]}: " if problem["loc"] and problem["loc"][0] in AuthSettings.model_fields else ""
-        raise ConfigError(f"{form}. {key}{problem['msg'].removeprefix('Value error, ')}.") from None
+        raise ConfigError(f"{form}. {key}{reason_of(problem)}.") from None
     if settings.type == "none":
         raise ConfigError(f"{form}. To serve without authentication, unset it.")
     return settings.build()

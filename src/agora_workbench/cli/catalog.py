@@ -10,15 +10,15 @@ from pathlib import Path
 
 import anyio
 
-from ..code_execution.data_access.catalog.config import CATALOG_FILE, CatalogConfig, SourceConfig, find_catalog_config
+from ..code_execution.data_access.catalog.config import CatalogConfig, SourceConfig, find_catalog_config
 from ..code_execution.data_access.catalog.db import CatalogDB
 from ..code_execution.data_access.catalog.indexer import CatalogIndexer
 from ..code_execution.data_access.catalog.listing import is_within, local_root, remote_location
 from ..code_execution.data_access.catalog.server_setup import server_database, server_indexer
 from ..code_execution.data_access.catalog.service import Catalog
 from ..errors import ConfigError, WorkbenchError
-from ..paths import state_folder
-from .workbench_file import DEFAULT_FILES, read_settings
+from ..paths import CATALOG_FILE, WORKBENCH_FILES, state_folder
+from .workbench_file import read_settings
 
 _NO_CATALOG = "There is no catalog. Write a catalog.yaml beside the server's file, or name a folder with --data DIR."
 
@@ -70,7 +70,7 @@ def _read_catalog(args: argparse.Namespace) -> tuple[CatalogConfig, Path, list[P
     if catalog_file and catalog_file.name == CATALOG_FILE and catalog_file.exists():
         # The server may be a Python program, which has no settings file.
         home = catalog_file.parent
-        has_settings = any((home / name).exists() for name in DEFAULT_FILES)
+        has_settings = any((home / name).exists() for name in WORKBENCH_FILES)
         settings, _ = read_settings(argparse.Namespace(file=home if has_settings else None, name=args.name))
         named = settings.catalog if has_settings and given == home else catalog_file
     else:

@@ -19,10 +19,10 @@ from ..code_execution.features.catalog import CatalogFeature
 from ..code_execution.server import CodeExecutionServer
 from ..code_execution.sessions import SessionConfig, SessionManager
 from ..discovery.skills import Skill, discover_skills
-from ..errors import ConfigError
+from ..errors import ConfigError, reason_of
+from ..paths import WORKBENCH_FILES
 from ..yaml_files import load_yaml_model, read_text_file
 
-DEFAULT_FILES = ("workbench.yaml", "workbench.yml")
 DEFAULT_SERVER = {
     "name": "python",
     "description": "Python with numpy, pandas, pyarrow and matplotlib.",
@@ -83,7 +83,7 @@ def read_settings(args: argparse.Namespace, unused: Collection[str] = ()) -> tup
         try:
             settings.name = ServerConfig(name=name).name
         except ValidationError as error:
-            raise ConfigError(f"--name: {error.errors()[0]['msg'].removeprefix('Value error, ')}.") from None
+            raise ConfigError(f"--name: {reason_of(error.errors()[0])}.") from None
     if not settings.name:
         raise ConfigError(f"{file}, line 1: name is required. Add a line such as `name: weather`.")
     settings.dependencies += [anchor(line, here) for line in getattr(args, "packages", None) or []]
@@ -99,7 +99,7 @@ def _find_file(given: Path | str | None, here: Path) -> Path | None:
     path = _absolute(given or ".", here)
     if not path.is_dir():
         return path
-    found = next((path / name for name in DEFAULT_FILES if os.path.lexists(path / name)), None)
+    found = next((path / name for name in WORKBENCH_FILES if os.path.lexists(path / name)), None)
     if found is None and given:
         raise ConfigError(f"{path} has no workbench.yaml. Name a file, or write one with `agora-workbench init DIR`.")
     return found

@@ -17,7 +17,7 @@ from mcp_types import TextContent
 from ..auth import current_caller
 from ..base.upstream import Json
 from ..errors import ConfigError
-from .replies import json_object
+from ..text import json_object
 
 logger = logging.getLogger(__name__)
 

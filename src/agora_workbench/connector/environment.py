@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from ..auth import AuthConfig, AuthSettings, auth_from_environment, create_entra_auth_config, create_noop_auth_config
-from ..errors import ConfigError
+from ..errors import ConfigError, reason_of
 from .kinds import AnyConfig
 from .models import DispatcherConfig, GatewayConfig, GatewayPolicy, RouterConfig, UpstreamConfig, WorkerConfig
 
@@ -118,7 +118,7 @@ def _read(env: Environment, model: type[Model], variables: dict[str, str], **def
     except ValidationError as error:
         problem = error.errors()[0]
         variable = variables.get(str(problem["loc"][0]) if problem["loc"] else "") or variables.get("url", "A setting")
-        raise ConfigError(f"{variable} cannot be used: {problem['msg'].removeprefix('Value error, ')}.") from None
+        raise ConfigError(f"{variable} cannot be used: {reason_of(problem)}.") from None
 
 
 def _get(env: Environment, variable: str) -> str:

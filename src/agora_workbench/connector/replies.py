@@ -5,6 +5,7 @@ from typing import Any
 
 from ..base.upstream import Json, NotDeliveredError, OutcomeUnknownError, RpcError, UpstreamError
 from ..errors import WorkbenchError
+from ..text import json_object
 
 
 class CallRefusedError(WorkbenchError):
@@ -49,14 +50,6 @@ def payload_of(result: Json) -> Json | None:
             return json_object(text)
         case _:
             return None
-
-
-def json_object(text: str) -> Json | None:
-    try:
-        value = json.loads(text) if text.startswith("{") else None
-    except (ValueError, RecursionError):
-        return None
-    return value
 
 
 def with_payload(result: Json, payload: Json) -> Json:

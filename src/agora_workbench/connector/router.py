@@ -13,9 +13,10 @@ from ..discovery.mcp_tools import register_plan_tool
 from ..discovery.state_graph import StateGraph
 from ..discovery.tool_search import ToolInfo
 from ..errors import ConfigError
+from ..text import json_object
 from .base import ConnectorServer
 from .models import RouterConfig
-from .replies import explain, json_object
+from .replies import explain
 from .routes import all_routes
 from .upstream import Upstream
 

@@ -10,10 +10,10 @@ from typing import Any
 import yaml
 
 from ..errors import ConfigError
+from ..paths import WORKBENCH_FILES
 from ..yaml_files import read_text_file
 from ..yaml_text import load_yaml_text
 
-SETTINGS_FILES = ("workbench.yaml", "workbench.yml")
 PROGRAMS = ("server.py", "main.py")
 MAX_VALUES = 100_000
 
@@ -23,8 +23,8 @@ _COMMENT = re.compile(r"(?:^|[ \t])#.*", re.MULTILINE)
 _SERVING_KEYS = ("auth", "publishers", "sidecars", "mcp_servers", "peer_registry", "entra_client_id", "entra_tenant_id")
 _EXTRAS = {
     "conda": r"""\btype["']?\s*[:=]\s*["']?conda\b""",
-    "ray": r"\bRayHostConfig\b|\bkernel_host\s*:(?!\s*[\"']?local)",
-    "semantic": r"""\btool_search_backend\s*[:=]\s*["']?hybrid\b|\bembedding_model\s*:\s*["']?local\b""",
+    "ray": r"""\bRayHostConfig\b|\bkernel_host["']?\s*[:=](?!\s*["']?local)""",
+    "semantic": r"""\btool_search_backend["']?\s*[:=]\s*["']?hybrid\b|\bembedding_model["']?\s*[:=]\s*["']?local\b""",
 }
 
 
@@ -40,7 +40,9 @@ class Project:
     state_dir: str = ""
     needs_git: bool = False
     needs_entra_ids: bool = False
-    paths_outside: tuple[str, ...] = ()
+    # The patterns of its own `.dockerignore`.
+    ignored: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @property
     def is_program(self) -> bool:
@@ -68,21 +70,31 @@ def find_project(server: Path | str | None = None) -> Project:
     catalog = _text_of(file.parent, settings.get("catalog") or "catalog.yaml")
     everything = "\n".join([_COMMENT.sub("", text), catalog, _text_of(file.parent, settings.get("dependency_file"))])
     named = re.search(r"""ServerConfig\(\s*name\s*=\s*["']([\w.-]+)["']""", text)
+    extras = ("azure", *(extra for extra, sign in _EXTRAS.items() if re.search(sign, everything)))
+    warnings = [
+        f"the image will not have {path}. Move it beside the server's file, or mount it."
+        for path in _paths_outside(settings, file.parent)
+    ]
+    if file.suffix == ".py" and not re.search(r"\.main\(", everything):
+        warnings.append(f"the image runs {file.name} with --warm, --host and --port. End it with `server.main()`.")
+    if "ray" in extras:
+        warnings.append("these files start no Ray cluster. Run the image on its nodes, and the server on its head.")
     return Project(
         name=_with_defaults(settings.get("name")) or (named[1] if named else file.parent.name),
         file=file,
-        extras=("azure", *(extra for extra, sign in _EXTRAS.items() if re.search(sign, everything))),
+        extras=extras,
         variables=_variables([catalog, *settings.values()]),
         build_variables=_variables([catalog, *(value for key, value in settings.items() if key not in _SERVING_KEYS)]),
         state_dir=_with_defaults(settings.get("state_dir")),
         needs_git="git+" in everything,
         needs_entra_ids="create_entra_auth_config" in everything,
-        paths_outside=tuple(_paths_outside(settings, file.parent)),
+        ignored=tuple(filter(None, _text_of(file.parent, ".dockerignore").splitlines())),
+        warnings=tuple(warnings),
     )
 
 
 def _server_file_in(folder: Path) -> Path | None:
-    for name in SETTINGS_FILES:
+    for name in WORKBENCH_FILES:
         if os.path.lexists(folder / name):
             return folder / name
     for name in PROGRAMS:
@@ -126,7 +138,7 @@ def _with_defaults(value: Any) -> str:
 
 
 def _text_of(folder: Path, name: Any) -> str:
-    """A file that the settings name, without comments, or `""` if there is no such file."""
+    """A file beside the server's, without comments, or `""` if there is no such file."""
     exists = isinstance(name, str) and os.path.isfile(folder / name)
     return _COMMENT.sub("", read_text_file(folder / name)) if exists else ""
 

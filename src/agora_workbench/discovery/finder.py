@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, get_args
 
 from ..search.terms import MAX_QUERY_CHARACTERS
+from ..text import clip, encodable
 from .backend_thread import BackendThread
 from .bm25 import BM25ToolSearchBackend
 from .tool_search import SearchCategory, ToolInfo, ToolSearchBackend, ToolSearchResult, skill_hit, tool_hit
@@ -50,7 +51,7 @@ class ToolFinder:
             return {"error": f"Unknown category '{category[:100]}'. Use 'all', 'tools' or 'skills'."}
         if top < 1:
             return {"error": f"top must be from 1 to {MAX_TOP}."}
-        query, top = query[:MAX_QUERY_CHARACTERS].encode(errors="replace").decode(), min(top, MAX_TOP)
+        query, top = encodable(query[:MAX_QUERY_CHARACTERS]), min(top, MAX_TOP)
         try:
             hits = await self._hits(query, top, category)
         except Exception as error:  # Whatever a custom backend raises.
@@ -116,8 +117,7 @@ class ToolFinder:
             item = json.loads(hit.model_dump_json())
             if hit.type != "skill" and (tool := by_key.get((hit.server_name, hit.name)) or by_name.get(hit.name)):
                 item |= {key: item[key] or value for key, value in tool_hit(tool).model_dump(exclude={"score"}).items()}
-            if len(item["description"]) > _MAX_TEXT_CHARACTERS:
-                item["description"] = item["description"][:_MAX_TEXT_CHARACTERS] + "…"
+            item["description"] = clip(item["description"], _MAX_TEXT_CHARACTERS)
             if (room := room - len(json.dumps(item))) < 0:
                 break
             shown.append(item)

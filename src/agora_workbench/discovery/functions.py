@@ -11,6 +11,7 @@ from importlib.util import decode_source, resolve_name
 from pathlib import Path
 from typing import Any
 
+from ..text import encodable
 from .docstrings import Documented, parse_docstring
 from .tool_schema import (
     MAX_DEFAULT_CHARACTERS,
@@ -133,7 +134,7 @@ def _makes_a_function(value: ast.expr, module: SourceModule) -> bool:
 
 def define_tool(name: str, function: Function, defined_in: SourceModule, module: str) -> ToolDefinition:
     """The tool that the kernel finds as `name` in `module`."""
-    doc = parse_docstring((ast.get_docstring(function) or "").encode(errors="replace").decode())
+    doc = parse_docstring(encodable(ast.get_docstring(function) or ""))
     arguments = function.args
     positional = [*arguments.posonlyargs, *arguments.args]
     defaults = [*[None] * (len(positional) - len(arguments.defaults)), *arguments.defaults, *arguments.kw_defaults]

@@ -4,6 +4,7 @@ import base64
 import pickle
 from typing import Any
 
+from ..text import clip
 from .tool_schema import ToolDefinition, ToolParameter, qualified_type_name, type_text
 
 _MAX_SUMMARY_CHARACTERS = 200
@@ -11,8 +12,7 @@ _MAX_SUMMARY_CHARACTERS = 200
 
 def summary(tool: ToolDefinition) -> str:
     """The first paragraph of a tool's description, on one line."""
-    text = " ".join(tool.description.strip().split("\n\n")[0].split())
-    return text if len(text) <= _MAX_SUMMARY_CHARACTERS else text[: _MAX_SUMMARY_CHARACTERS - 1] + "…"
+    return clip(" ".join(tool.description.strip().split("\n\n")[0].split()), _MAX_SUMMARY_CHARACTERS)
 
 
 def plain_function(tool: ToolDefinition) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from fastmcp.tools import ToolResult
 from mcp_types import TextContent, ToolAnnotations
 from pydantic import Field
 
+from ..text import encodable
 from .skills import Skill, skill_files, skill_folder
 from .state_graph import StateGraph
 
@@ -98,7 +99,7 @@ def _note_on_files(skill: Skill) -> list[str]:
 
 
 def _brief(**texts: str) -> dict[str, str]:
-    return {key: text[:_MAX_EVENT_CHARACTERS].encode(errors="replace").decode() for key, text in texts.items()}
+    return {key: encodable(text[:_MAX_EVENT_CHARACTERS]) for key, text in texts.items()}
 
 
 def _text(reply: dict[str, Any], advice_if_large: str) -> str:

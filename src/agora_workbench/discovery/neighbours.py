@@ -5,7 +5,8 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-_SETTINGS = ("workbench.yaml", "workbench.yml", "catalog.yaml")
+from ..paths import is_private_name
+
 _READERS = ("open", "read", "load", "genfromtxt", "imread")
 
 
@@ -80,6 +81,6 @@ def _called(call: ast.Call) -> str:
 def _shareable(names: set[str], folder: Path) -> list[Path]:
     """Those that exist inside the folder, and are neither dot files nor our settings, which can hold secrets."""
     paths = (Path(os.path.normpath(name)) for name in names)
-    inside = {path for path in paths if path.parts and not path.is_absolute() and path.name not in _SETTINGS}
-    public = (path for path in inside if not any(part.startswith(".") for part in path.parts))
+    inside = {path for path in paths if path.parts and not path.is_absolute()}
+    public = (path for path in inside if not any(map(is_private_name, path.parts)))
     return sorted(folder / path for path in public if os.path.exists(folder / path))

@@ -12,6 +12,7 @@ from typing import Any
 
 import yaml
 
+from ..paths import is_private_name
 from ..yaml_text import load_yaml_text
 from .tool_schema import state_token
 
@@ -88,7 +89,8 @@ def skill_files(skill: Skill) -> Iterator[str]:
     root = skill_folder(skill)
     for folder, subfolders, names in os.walk(root) if root else ():
         subfolders[:] = sorted(name for name in subfolders if name[0] != "." and name not in _SKIPPED_FOLDERS)
-        found = (os.path.relpath(os.path.join(folder, name), root) for name in sorted(names) if name[0] != ".")
+        public = (name for name in sorted(names) if not is_private_name(name))
+        found = (os.path.relpath(os.path.join(folder, name), root) for name in public)
         yield from (name for name in found if name.lower() != "skill.md" and name.isprintable())
 
 

@@ -88,26 +88,24 @@ def tool_info(entry: Mapping[str, Any], server_name: str) -> ToolInfo:
     )
 
 
-def tool_hit(tool: ToolInfo, score: float | None = None) -> ToolSearchResult:
+def tool_hit(tool: ToolInfo) -> ToolSearchResult:
     return ToolSearchResult(
         name=tool.name,
         server_name=tool.server_name,
         description=tool.description,
         execution_type="mcp",
         to_access=tool.to_access,
-        score=score,
         state_requires=list(tool.state_requires),
         state_produces=list(tool.state_produces),
         signature=tool.signature,
     )
 
 
-def skill_hit(skill: Mapping[str, Any], server_name: str, score: float | None = None) -> ToolSearchResult:
+def skill_hit(skill: Mapping[str, Any], server_name: str) -> ToolSearchResult:
     return ToolSearchResult(
         name=skill["name"],
         server_name=skill.get("server_name", server_name),
         description=skill.get("description") or "",
         execution_type="skill",
         type="skill",
-        score=score,
     )

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import anyio.to_thread
 
@@ -20,20 +20,6 @@ _TEXTS_PER_STEP = 16
 
 class EmbeddingError(WorkbenchError):
     """A model or a provider could not embed. Search falls back to keywords."""
-
-
-class Embedder(Protocol):
-    """A source of vectors. Vectors made under different names are not comparable."""
-
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def dimensions(self) -> int: ...
-
-    async def embed(self, texts: Sequence[str]) -> list[list[float]]:
-        """One vector for each text, in order. Raises `EmbeddingError`."""
-        ...
 
 
 class LocalEmbedder:

@@ -24,6 +24,7 @@ from ...discovery.state_graph import StateGraph
 from ...discovery.tool_registry import ToolRegistry
 from ...discovery.tool_schema import State, ToolDefinition, ToolParameter, catalog_entry, state_token
 from ...discovery.tool_search import ToolInfo, ToolSearchBackend, tool_info
+from ...paths import is_private_name
 from .feature import Feature
 
 if TYPE_CHECKING:
@@ -214,8 +215,7 @@ def _entry_for(info: ToolInfo) -> dict[str, Any]:
 def _private_paths(shared: Path) -> Iterator[Path]:
     """What often lies among tools and skills, and can hold secrets: `.env`, `.git` and our own settings."""
     for folder, subfolders, names in os.walk(shared):
-        private = [name for name in [*subfolders, *names] if name.startswith(".")]
-        private += {"workbench.yaml", "workbench.yml", "catalog.yaml"}.intersection(names)
+        private = [name for name in [*subfolders, *names] if is_private_name(name)]
         subfolders[:] = [name for name in subfolders if name not in private]
         # Hiding a link would hide what it points to.
         yield from (path for name in private if not (path := Path(folder, name)).is_symlink())

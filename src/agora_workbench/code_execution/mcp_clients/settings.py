@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from ...errors import ConfigError
+from ...errors import ConfigError, reason_of
 
 # Keys of particular clients, which come along when an entry is copied from one.
 _IGNORED_KEYS = ("autoApprove", "alwaysAllow", "description", "icon", "trust")
@@ -68,5 +68,5 @@ def read_settings(entries: dict[str, dict[str, Any]]) -> dict[str, McpServerSett
             if problem["type"] == "extra_forbidden":
                 nearest = difflib.get_close_matches(str(problem["loc"][0]), McpServerSettings.model_fields, 1, 0)
                 raise ConfigError(f"{place} is an unknown key. Did you mean {nearest[0]!r}?") from None
-            raise ConfigError(f"{place}: {problem['msg'].removeprefix('Value error, ')}.") from None
+            raise ConfigError(f"{place}: {reason_of(problem)}.") from None
     return {name: settings for name, settings in servers.items() if not settings.disabled}

@@ -7,6 +7,7 @@ from fastmcp.tools import ToolResult
 from mcp_types import ContentBlock, ImageContent, TextContent
 
 from ...errors import WorkbenchError
+from ...text import encodable
 from ..sessions.errors import ServerError
 from ..sessions.job import Job
 from ..sessions.truncation import truncate
@@ -31,9 +32,7 @@ def failure(error: Exception) -> dict[str, Any]:
 
 
 def to_json(payload: Any) -> str:
-    text = _encode(payload)
-    # Lone surrogates, as in a file name that is not UTF-8, cannot go on the wire.
-    return text if text.isascii() else text.encode(errors="replace").decode()
+    return encodable(_encode(payload))
 
 
 def wire_size(text: str) -> int:

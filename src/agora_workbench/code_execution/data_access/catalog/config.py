@@ -6,11 +6,11 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, PrivateAttr, SecretStr, ValidationError, field_validator, model_validator
 
-from ....errors import ConfigError
+from ....errors import ConfigError, reason_of
+from ....paths import CATALOG_FILE
 from ....yaml_files import load_yaml_model
 from ..locations import local_path, parse_storage_uri, redact, scheme_of
 
-CATALOG_FILE = "catalog.yaml"
 KEYWORD_ONLY = ("none", "bm25", "keyword")
 
 
@@ -51,7 +51,7 @@ class SourceConfig(BaseModel):
         try:
             source = cls(path=str(path))
         except ValidationError as error:
-            raise ConfigError(f"--data {redact(str(path))}: {error.errors()[0]['msg'].partition(', ')[2]}.") from None
+            raise ConfigError(f"--data {redact(str(path))}: {reason_of(error.errors()[0])}.") from None
         if not scheme_of(source.path):
             source.path = os.path.abspath(os.path.expanduser(source.path))
             if not os.path.exists(source.path):

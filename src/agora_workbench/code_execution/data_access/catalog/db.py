@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import apsw
 
+from ....text import encodable
 from . import mentions, ranking, rows, vectors
 from .connections import Connections, supports_vectors
 from .records import ArtifactRecord
@@ -78,10 +79,6 @@ class CatalogDB:
         self.close()
 
     @property
-    def is_open(self) -> bool:
-        return self._connections is not None
-
-    @property
     def path(self) -> str:
         """The file in use."""
         return self._opened().path
@@ -133,7 +130,7 @@ class CatalogDB:
     def get_artifact(self, artifact_id: str) -> ArtifactRecord | None:
         with self.reading() as connection:
             sql = f"SELECT {', '.join(ARTIFACT_FIELDS)} FROM artifacts WHERE id = ?"
-            row = connection.execute(sql, (_storable(artifact_id),)).get
+            row = connection.execute(sql, (encodable(artifact_id),)).get
         return row and ArtifactRecord(*row)
 
     def get_profile(self, artifact_id: str) -> tuple[dict[str, Any] | None, str | None, str | None]:
@@ -146,7 +143,7 @@ class CatalogDB:
     def has_uri(self, storage_uri: str) -> bool:
         with self.reading() as connection:
             sql = "SELECT 1 FROM artifacts WHERE storage_uri = ?"
-            return bool(connection.execute(sql, (_storable(storage_uri),)).get)
+            return bool(connection.execute(sql, (encodable(storage_uri),)).get)
 
     def list_domains(self) -> list[str]:
         with self.reading() as connection:
@@ -168,7 +165,7 @@ class CatalogDB:
             with self.writing() as connection:
                 mentions.recount(connection)
         wanted = {"domain": domain, "source_type": source_type}
-        filters = {name: _storable(value) for name, value in wanted.items() if value}
+        filters = {name: encodable(value) for name, value in wanted.items() if value}
         with self.reading() as connection:
             vector = None
             if query_embedding is not None and (dimensions := vectors.setting(connection, "dimensions")):
@@ -183,8 +180,3 @@ class CatalogDB:
 
     def query(self, sql: str, max_rows: int, timeout_s: float) -> Answer:
         return run_query(self.path, sql, max_rows, timeout_s)
-
-
-def _storable(text: str) -> str:
-    """JSON can carry half a surrogate pair, which SQLite cannot."""
-    return text.encode(errors="replace").decode()

@@ -14,6 +14,7 @@ import anyio.to_thread
 
 from ....errors import WorkbenchError
 from ....search.embedders import EmbeddingError
+from ....text import clip
 from ..locations import redact
 from . import mentions, rows
 from .config import CatalogConfig
@@ -180,7 +181,7 @@ def _profile_one(name: str, uri: str, size: int, listing: Listing) -> tuple[Any,
         profile = profile_file(listing.file(uri, size), format_of(name) or "", samples=samples)
         return profile.to_dict(samples=samples), profile.load, None
     except ProfileError as error:
-        return None, None, str(error)[:300].encode(errors="replace").decode()
+        return None, None, clip(str(error), 300)
     except OSError as error:
         logger.warning("Cannot read %s for its profile: %s", uri, error)
         return None

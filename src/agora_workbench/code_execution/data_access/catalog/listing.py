@@ -8,15 +8,14 @@ from contextlib import contextmanager
 from itertools import groupby
 from typing import Any, NamedTuple, Protocol
 
+from ....paths import is_private_name
 from ..errors import DataAccessError, SourceNotFoundError
 from ..locations import StorageLocation, local_path, parse_storage_uri
-from .config import CATALOG_FILE, SourceConfig
+from .config import SourceConfig
 from .profiles import File
 
 logger = logging.getLogger(__name__)
 
-# Our own configuration can hold secrets, wherever it lies.
-_CONFIG_NAMES = frozenset({CATALOG_FILE, "catalog.yml", "workbench.yaml", "workbench.yml"})
 _CLUTTER_NAMES = frozenset({"__pycache__", "__MACOSX", "Thumbs.db", "desktop.ini"})
 _ENVIRONMENT_MARKERS = frozenset({"pyvenv.cfg", "conda-meta"})
 _PAGE = 1000
@@ -55,7 +54,7 @@ def remote_location(source: SourceConfig) -> StorageLocation:
 
 
 def is_private(name: str, path: str, private: Collection[str]) -> bool:
-    return name[0] == "." or name in _CONFIG_NAMES or path in private
+    return is_private_name(name) or path in private
 
 
 class LocalListing:

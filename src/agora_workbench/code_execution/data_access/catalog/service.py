@@ -10,6 +10,7 @@ import anyio.to_thread
 
 from ....search.embedders import EmbeddingError, LocalEmbedder
 from ....search.terms import MAX_QUERY_CHARACTERS
+from ....text import clip
 from ..errors import BadLocationError
 from ..locations import local_path, parse_storage_uri
 from . import vectors
@@ -18,7 +19,6 @@ from .db import CatalogDB
 from .embedding import EmbeddingProvider, embed, model_of
 from .listing import is_within, local_root
 from .profiles import FILE
-from .profiles.model import clip
 from .records import ArtifactRecord
 from .scan import Progress
 from .schema import CatalogError

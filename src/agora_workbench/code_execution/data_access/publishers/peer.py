@@ -5,7 +5,6 @@ import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit
 
 import httpx2
@@ -13,6 +12,7 @@ import httpx2
 from ....errors import ConfigError
 from ....http_clients import new_client
 from ....loopback import is_loopback
+from ....text import json_object
 from ..errors import AccessDeniedError, DataAccessError
 from .base import Outgoing, StreamingPublisher
 
@@ -88,12 +88,11 @@ class ServerPublisher(StreamingPublisher):
                 f"The peer {self.server_name!r} stopped answering ({type(error).__name__}). "
                 f"Check whether {file.name!r} arrived before you send it again."
             ) from error
-        reply = _json_object(body)
+        text = body.decode(errors="replace")
+        reply = json_object(text) or {}
         if response.is_success and reply.get("success") is True:
             return str(reply.get("session_id", ""))
-        reason = " ".join(str(reply[key]) for key in ("error", "hint") if reply.get(key)) or body.decode(
-            errors="replace"
-        )
+        reason = " ".join(str(reply[key]) for key in ("error", "hint") if reply.get(key)) or text
         refusal = f"The peer {self.server_name!r} refused {file.name!r} (HTTP {response.status_code})"
         raise DataAccessError(f"{refusal}: {reason.strip()[:2000]}")
 
@@ -136,11 +135,3 @@ def _hosts(variable: str) -> list[str]:
 
 def _matches(host: str, patterns: list[str]) -> bool:
     return any(host.endswith(pattern[1:]) if pattern.startswith("*.") else host == pattern for pattern in patterns)
-
-
-def _json_object(body: bytes) -> dict[str, Any]:
-    try:
-        reply = json.loads(body)
-    except ValueError:
-        return {}
-    return reply if isinstance(reply, dict) else {}

@@ -9,6 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from .....errors import WorkbenchError
+from .....text import clip
 
 SAMPLE_ROWS = 5
 MAX_COLUMNS = 2000
@@ -82,11 +83,6 @@ def named(names: list[str]) -> str:
     """A few column names, for a note."""
     shown = ", ".join(repr(clip(name, 60)) for name in names[:5])
     return shown if len(names) <= 5 else f"{shown} and {len(names) - 5} more"
-
-
-def clip(text: str, limit: int) -> str:
-    text = text if len(text) <= limit else text[: limit - 1] + "…"
-    return text if text.isascii() else text.encode("utf-8", "replace").decode()  # JSON can hold half a surrogate pair
 
 
 def _sample(value: Any) -> Any:
