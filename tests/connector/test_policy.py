@@ -6,9 +6,9 @@ import pytest
 from agora_workbench.connector import GatewayPolicy
 from agora_workbench.connector.audit import FORMAT_VERSION
 from agora_workbench.connector.code_names import names_in
+from agora_workbench.connector.listing import Listing
 from agora_workbench.connector.policy import ToolRules
 from agora_workbench.connector.rate_limit import RateLimit
-from agora_workbench.connector.upstream import Listing
 
 pytestmark = pytest.mark.unit
 

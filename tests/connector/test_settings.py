@@ -13,8 +13,8 @@ from fastmcp.client.transports import StdioTransport
 from agora_workbench.auth import create_static_auth_config, is_real_auth
 from agora_workbench.connector import DispatcherConfig, DispatcherServer, GatewayServer, RouterConfig, RouterServer
 from agora_workbench.connector.connector_file import load_connector
-from agora_workbench.connector.environment import address_from, auth_from, config_from
 from agora_workbench.connector.models import ConnectorConfig
+from agora_workbench.connector.variables import address_from, auth_from, config_from
 from agora_workbench.errors import ConfigError
 from tests.support.servers import connect
 from tests.support.services import eventually, free_port

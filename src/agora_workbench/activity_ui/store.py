@@ -12,6 +12,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from ..disk import try_flock
 from .database import connect, open_database, transaction
 from .events import (
     PROGRESS_TYPES,
@@ -68,11 +69,7 @@ class EventStore:
         self._db = open_database(path)
         # Every process that has the history open holds a shared lock on this.
         self._presence = path.with_suffix(".lock").open("ab")
-        try:
-            fcntl.flock(self._presence, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            self._is_alone = True
-        except BlockingIOError:
-            self._is_alone = False
+        self._is_alone = try_flock(self._presence.fileno(), fcntl.LOCK_EX)
         fcntl.flock(self._presence, fcntl.LOCK_SH)
         self._events_since_pruning = self._bytes_since_pruning = 0
         self.prune()

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..auth import Caller, current_caller, is_real_auth
+from ..base.session_headers import DEFAULT_NAME
 from ..errors import ConfigError, WorkbenchError
 from .features.feature import Feature
 from .hosts.interface import Cluster, KernelHost, KernelPlan
 from .hosts.local import LocalKernelHost
 from .mcp_tools.registration import register_tool
-from .session_choice import DEFAULT_NAME, requested_name
+from .session_choice import requested_name
 from .sessions.capacity import Capacity
 from .sessions.manager import RequestHandler, SessionManager
 from .sessions.services import Services

@@ -5,11 +5,9 @@ import secrets
 
 from fastmcp.server.dependencies import get_context, get_http_request
 
+from ..base.session_headers import DEFAULT_NAME, MAX_NAME_LENGTH, NAME_TOO_LONG, SESSION_HEADER
 from .sessions.errors import SessionError
 from .sessions.session import CONNECTION_PREFIX
-
-DEFAULT_NAME = "-"
-MAX_NAME_LENGTH = 200
 
 _FIRST_STATELESS_REVISION = "2026-07-28"
 _THIS_PROCESS = secrets.token_hex(16)
@@ -18,12 +16,12 @@ _THIS_PROCESS = secrets.token_hex(16)
 def requested_name() -> str | None:
     """The name in the `Agora-Session` header, else the connection's own, else None."""
     try:
-        name = get_http_request().headers.get("agora-session", "").strip()
+        name = get_http_request().headers.get(SESSION_HEADER, "").strip()
     except RuntimeError:
         name = ""
     if name:
         if len(name) > MAX_NAME_LENGTH:
-            raise SessionError(f"The Agora-Session header is too long: use at most {MAX_NAME_LENGTH} characters.")
+            raise SessionError(NAME_TOO_LONG)
         return None if name == DEFAULT_NAME else name
     try:
         context = get_context()

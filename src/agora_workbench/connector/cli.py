@@ -9,8 +9,8 @@ from collections.abc import Callable
 from ..activity_ui import configure_logging
 from ..auth import AuthConfig
 from ..errors import WorkbenchError
-from .environment import VARIABLES_HELP, address_from, auth_from, config_from
 from .kinds import build_connector
+from .variables import VARIABLES_HELP, address_from, auth_from, config_from
 
 __all__ = ["main"]
 

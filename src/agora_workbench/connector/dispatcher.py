@@ -1,16 +1,16 @@
 """Identical code servers behind one address."""
 
-import hashlib
 from dataclasses import replace
 from typing import Any
 
 import anyio
 
 from ..auth import AuthConfig
+from ..base.session_headers import made_up_name
 from ..base.upstream import Json, NotDeliveredError, UpstreamError
 from .base import ConnectorServer
 from .dns import DnsWorkers
-from .models import DispatcherConfig, UpstreamConfig
+from .models import DispatcherConfig, UpstreamConfig, common_settings
 from .origin import Origin
 from .placement import Placement, Placer, unavailable
 from .replies import CallRefusedError, explain, payload_of, with_payload
@@ -32,18 +32,13 @@ class DispatcherServer(ConnectorServer):
 
     def __init__(self, config: DispatcherConfig, auth_config: AuthConfig | None = None) -> None:
         super().__init__(
-            name=config.name,
-            description=config.description,
             upstreams=[
                 UpstreamConfig(name=worker.name, url=worker.url, token=worker.token, type="workbench")
                 for worker in config.workers
                 if not worker.dns
             ],
-            entra_client_id=config.entra_client_id,
-            entra_tenant_id=config.entra_tenant_id,
             auth_config=auth_config,
-            health_check_interval=config.health_check_interval,
-            state_dir=config.state_dir,
+            **common_settings(config),
         )
         self.config = config
         self._listed_workers: list[Worker] = []
@@ -191,7 +186,7 @@ class DispatcherServer(ConnectorServer):
             holds = "holds" if known else "may hold"
             raise unavailable(owner, f"It {holds} this {argument}: try again shortly, or start a new session.")
         # Calls that go on using the old id all reach one replacement.
-        origin = replace(origin, session_name=f"rerouted-{hashlib.sha256(ascii(identifier).encode()).hexdigest()[:32]}")
+        origin = replace(origin, session_name=made_up_name("rerouted", ascii(identifier)))
         placement = await self._placer.for_name(origin)
         arguments = {name: value for name, value in arguments.items() if name != _SESSION_ID}
         return Placement(placement.worker, lost_on=owner.name), arguments, origin

@@ -9,13 +9,14 @@ from ..auth import AuthConfig
 from ..base.upstream import Json
 from .audit import AuditLog, Auditor
 from .base import ConnectorServer
-from .models import GatewayConfig
+from .listing import Listing
+from .models import GatewayConfig, common_settings
 from .origin import Origin
 from .policy import ToolRules
 from .rate_limit import RateLimit
 from .replies import CallRefusedError
 from .routes import Route
-from .upstream import Listing, Upstream
+from .upstream import Upstream
 
 logger = logging.getLogger(__name__)
 
@@ -34,16 +35,7 @@ class GatewayServer(ConnectorServer):
     """
 
     def __init__(self, config: GatewayConfig, auth_config: AuthConfig | None = None) -> None:
-        super().__init__(
-            name=config.name,
-            description=config.description,
-            upstreams=[config.upstream],
-            entra_client_id=config.entra_client_id,
-            entra_tenant_id=config.entra_tenant_id,
-            auth_config=auth_config,
-            health_check_interval=config.health_check_interval,
-            state_dir=config.state_dir,
-        )
+        super().__init__(upstreams=[config.upstream], auth_config=auth_config, **common_settings(config))
         self.config = config
         limit = config.policy.max_calls_per_minute
         self._rate_limit = RateLimit(limit) if limit else None

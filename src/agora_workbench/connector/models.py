@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 import httpx2
@@ -98,6 +98,11 @@ class _ConnectorSettings(BaseModel):
     )
     entra_client_id: str | None = Field(default=None, description="The Entra application, for OAuth metadata.")
     entra_tenant_id: str | None = Field(default=None, description="The Entra tenant, for OAuth metadata.")
+
+
+def common_settings(config: _ConnectorSettings) -> dict[str, Any]:
+    """What every kind of connector passes on to `ConnectorServer`."""
+    return {name: getattr(config, name) for name in _ConnectorSettings.model_fields}
 
 
 class RouterConfig(_ConnectorSettings):

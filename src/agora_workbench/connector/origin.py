@@ -1,6 +1,5 @@
 """Who is asking a connector, in which session, and what of their request travels on."""
 
-import hashlib
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from urllib.parse import unquote
@@ -10,16 +9,19 @@ from mcp_types import CLIENT_CAPABILITIES_META_KEY
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from ..auth import Caller, current_caller
+from ..base.session_headers import (
+    DEFAULT_NAME,
+    MAX_NAME_LENGTH,
+    NAME_TOO_LONG,
+    PUBLIC_URL_HEADER,
+    SESSION_HEADER,
+    made_up_name,
+)
 from ..base.upstream import Json
 from ..errors import WorkbenchError
 
-SESSION_HEADER = "agora-session"
-PUBLIC_URL_HEADER = "agora-public-url"
 # From one connector to another: the user whose token was checked. Only one that checks no tokens itself reads it.
 CALLER_HEADER = "agora-caller"
-# As a session's name: none, so the default rule applies.
-NO_NAME = "-"
-MAX_SESSION_NAME = 200
 
 # The capabilities that a server can use through a result that asks for input, which we pass back and forth.
 _RELAYED_CAPABILITIES = ("elicitation", "sampling", "roots")
@@ -47,7 +49,7 @@ class Origin:
 
     @property
     def session(self) -> str:
-        return self.session_name or self.connection or NO_NAME
+        return self.session_name or self.connection or DEFAULT_NAME
 
 
 def current_origin(public_url: Callable[[], str], stdio_id: str, *, authenticated: bool) -> Origin:
@@ -60,10 +62,8 @@ def current_origin(public_url: Callable[[], str], stdio_id: str, *, authenticate
     if not authenticated and (identity := unquote(headers.get(CALLER_HEADER, ""))):
         caller, authenticated = replace(caller, identity=identity), True
     name = headers.get(SESSION_HEADER, "").strip()
-    if len(name) > MAX_SESSION_NAME:
-        raise WorkbenchError(
-            f"The Agora-Session header is too long. Use a name of up to {MAX_SESSION_NAME} characters."
-        )
+    if len(name) > MAX_NAME_LENGTH:
+        raise WorkbenchError(NAME_TOO_LONG)
 
     mcp_context = get_context()
     given = context.meta or {}
@@ -97,9 +97,9 @@ def current_origin(public_url: Callable[[], str], stdio_id: str, *, authenticate
     return Origin(
         caller,
         public_url=(headers.get(PUBLIC_URL_HEADER) or public_url()) if context.request else None,
-        session_name=name if name != NO_NAME and name else None,
+        session_name=name if name != DEFAULT_NAME and name else None,
         # The transport's id is a secret of the connection, so it is not passed on.
-        connection=connection and f"connection-{hashlib.sha256(connection.encode()).hexdigest()[:32]}",
+        connection=connection and made_up_name("connection", connection),
         params=params,
         on_progress=report if meta.pop("progressToken", None) is not None else None,
         authenticated=authenticated,

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 import anyio
 
+from ..base.session_headers import DEFAULT_NAME
 from ..base.upstream import UpstreamError
 from .models import DispatcherConfig
-from .origin import NO_NAME, Origin
+from .origin import Origin
 from .replies import CallRefusedError, payload_of
 from .workers import Worker, least_loaded, next_in_turn, ranked
 
@@ -106,7 +107,7 @@ class Placer:
                     await worker.upstream.freshen(quiet)
                 if route := worker.route_for("list_sessions"):
                     for session in (payload_of(await route.call({}, quiet)) or {}).get("sessions", ()):
-                        if session.get("name") == (origin.session_name or NO_NAME):
+                        if session.get("name") == (origin.session_name or DEFAULT_NAME):
                             idle_seconds[worker] = session.get("idle_seconds", math.inf)
                     answered.add(worker)
 
@@ -136,7 +137,7 @@ class Placer:
             case "least_loaded":
                 return least_loaded(candidates)
             case "sticky_session":
-                return [*ranked(candidates, f"{origin.caller.identity}\0{NO_NAME}"), *candidates][0]
+                return [*ranked(candidates, f"{origin.caller.identity}\0{DEFAULT_NAME}"), *candidates][0]
             case "round_robin":
                 return next_in_turn(candidates)
 

@@ -2,13 +2,11 @@
 
 from dataclasses import replace
 
+from ..discovery.kernel_settings import CATALOG_HELPERS
 from .code_names import names_in
+from .listing import Listing
 from .models import GatewayPolicy
 from .names import STANDARD_TOOLS, Selection, is_named
-from .upstream import Listing
-
-# The data catalog's MCP tools are functions in the kernel too.
-_ALSO_IN_KERNEL = ("search_data", "get_artifact", "list_domains", "query_catalog")
 
 
 class ToolRules:
@@ -38,7 +36,7 @@ class ToolRules:
             *(name for name in functions if not self.permits_domain_tool(name)),
             # A name that the upstream does not list may still be a function that code can import.
             *(name for name in self._blocked if name not in roles and name not in STANDARD_TOOLS),
-            *(name for name in _ALSO_IN_KERNEL if name in listing.roles and not self.permits_mcp_tool(name, None)),
+            *(name for name in CATALOG_HELPERS if name in listing.roles and not self.permits_mcp_tool(name, None)),
         }
 
     def permits_mcp_tool(self, name: str, role: str | None) -> bool:

@@ -15,7 +15,7 @@ from ..discovery.tool_search import ToolInfo
 from ..errors import ConfigError
 from ..text import json_object
 from .base import ConnectorServer
-from .models import RouterConfig
+from .models import RouterConfig, common_settings
 from .replies import explain
 from .routes import all_routes
 from .upstream import Upstream
@@ -30,16 +30,7 @@ class RouterServer(ConnectorServer):
     """Offers the tools of all its upstreams. Starting it raises `ValueError` if a bridge names an unknown state."""
 
     def __init__(self, config: RouterConfig, auth_config: AuthConfig | None = None) -> None:
-        super().__init__(
-            name=config.name,
-            description=config.description,
-            upstreams=config.upstreams,
-            entra_client_id=config.entra_client_id,
-            entra_tenant_id=config.entra_tenant_id,
-            auth_config=auth_config,
-            health_check_interval=config.health_check_interval,
-            state_dir=config.state_dir,
-        )
+        super().__init__(upstreams=config.upstreams, auth_config=auth_config, **common_settings(config))
         self.config = config
         self._graph = StateGraph([])
         self._bridge_errors: list[str] = []

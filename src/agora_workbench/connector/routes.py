@@ -3,13 +3,14 @@
 import logging
 from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import mcp_types
-from mcp.shared.inbound import find_invalid_x_mcp_header, mcp_param_headers, x_mcp_header_map
 from pydantic import ValidationError
 
 from ..base.upstream import Json
+from ..base.upstream.schemas import MirroredArguments
 from .names import Selection, qualified
 from .origin import Origin
 from .upstream import Upstream
@@ -30,11 +31,13 @@ class Route:
     role: str | None
     # A tool that is not listed can still be called.
     listed: bool = True
-    # The arguments that its schema wants repeated as headers.
-    mirrored: dict[tuple[str, ...], str] = field(default_factory=dict)
+
+    @cached_property
+    def _mirrored(self) -> MirroredArguments:
+        return MirroredArguments(self.tool.input_schema)
 
     async def call(self, arguments: Json, origin: Origin) -> Json:
-        headers = {name.lower(): value for name, value in mcp_param_headers(self.mirrored, arguments).items()}
+        headers = self._mirrored.headers(arguments)
         params = {"name": self.tool.name, "arguments": arguments}
         return await self.upstream.request("tools/call", params, origin, headers=headers, timed=self.role is None)
 
@@ -53,8 +56,7 @@ def all_routes(upstream: Upstream) -> list[Route]:
             continue
         # One schema without a type would make a client refuse the whole list. Tasks are not relayed.
         tool = tool.model_copy(update={"input_schema": {"type": "object", **tool.input_schema}, "execution": None})
-        mirrored = {} if find_invalid_x_mcp_header(tool.input_schema) else x_mcp_header_map(tool.input_schema)
-        routes.setdefault(tool.name, Route(tool.name, upstream, tool, listing.roles[tool.name], mirrored=mirrored))
+        routes.setdefault(tool.name, Route(tool.name, upstream, tool, listing.roles[tool.name]))
     return list(routes.values())
 
 

@@ -1,13 +1,10 @@
 """One server behind a connector: whether it is up, what it lists, and requests to it on a caller's behalf."""
 
-import hashlib
 import logging
-import re
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 
@@ -15,6 +12,7 @@ import anyio
 import httpx2
 from mcp_types import METHOD_NOT_FOUND
 
+from ..base.session_headers import PUBLIC_URL_HEADER, SESSION_HEADER, made_up_name
 from ..base.upstream import (
     Call,
     Channel,
@@ -29,11 +27,10 @@ from ..base.upstream import (
     UpstreamError,
     list_all,
 )
-from ..base.upstream.schemas import are_a_code_servers
 from .identity import token_for_open_server
+from .listing import Listing, named_items
 from .models import UpstreamConfig
-from .names import role_of
-from .origin import CALLER_HEADER, PUBLIC_URL_HEADER, SESSION_HEADER, Origin
+from .origin import CALLER_HEADER, Origin
 
 logger = logging.getLogger(__name__)
 
@@ -44,32 +41,6 @@ LISTING_SECONDS = 30.0
 _HUNG_AFTER_CHECKS = 3
 # An upstream that is down is checked this often, and a listing is good for this long.
 _RECHECK_SECONDS = 1.0
-_SERVER_IN_TOOL_NAME = re.compile(r"execute_(.+)_code|(.+)_list_sessions")
-
-
-@dataclass(frozen=True)
-class Listing:
-    """An upstream's MCP tools, and the domain tools and skills in its `/catalog`."""
-
-    tools: list[Json] = field(default_factory=list)
-    domain_tools: list[Json] = field(default_factory=list)
-    skills: list[Json] = field(default_factory=list)
-    # Its own name. None for an ordinary MCP server.
-    server_name: str | None = None
-
-    @cached_property
-    def has_sessions(self) -> bool:
-        return are_a_code_servers(self.tools)
-
-    @cached_property
-    def roles(self) -> dict[str, str | None]:
-        """Each MCP tool's name, with its role if it is a standard tool of a workbench server."""
-        names = [tool["name"] for tool in self.tools]
-        if self.server_name is None:
-            return dict.fromkeys(names)
-        # A connector lists the standard tools of the servers behind it.
-        behind = [match[1] or match[2] for name in names if (match := _SERVER_IN_TOOL_NAME.fullmatch(name))]
-        return {tool["name"]: role_of(tool, [self.server_name, *behind]) for tool in self.tools}
 
 
 class Upstream:
@@ -258,7 +229,7 @@ class Upstream:
         if not self.is_workbench:
             headers = dict(self._own_credential)
             if self._is_unrecognised:  # It takes all our callers for one user, who would have one default session.
-                headers[SESSION_HEADER] = f"connection-{hashlib.sha256(ascii(session_key).encode()).hexdigest()[:32]}"
+                headers[SESSION_HEADER] = made_up_name("connection", ascii(session_key))
             return Call(headers, session_key, origin.on_progress)
         # Over stdio the only caller is the operator, who brings no token.
         headers = {} if origin.public_url else dict(self._own_credential)
@@ -395,12 +366,6 @@ class Upstream:
                 raise
             tools = []
         server_name = str(catalog.get("server_name") or self.name) if self.is_workbench else None
-        return Listing(_named(tools), _named(catalog.get("tools")), _named(catalog.get("skills")), server_name)
-
-
-def _named(items: Any) -> list[Json]:
-    return [
-        item
-        for item in (items if isinstance(items, list) else ())
-        if isinstance(item, dict) and isinstance(item.get("name"), str) and item["name"]
-    ]
+        return Listing(
+            named_items(tools), named_items(catalog.get("tools")), named_items(catalog.get("skills")), server_name
+        )

@@ -5,8 +5,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from .listing import Listing
 from .routes import Route, all_routes
-from .upstream import Listing, Upstream
+from .upstream import Upstream
 
 
 @dataclass(eq=False)

@@ -7,6 +7,9 @@ from typing import Any
 from ..text import clip
 from .tool_schema import ToolDefinition, ToolParameter, qualified_type_name, type_text
 
+# The functions that a kernel has of its own, and those that a data catalog adds. The latter are MCP tools too.
+HELPERS = ("list_tools", "agora_output", "agora_fetch", "AGORA_OUTPUT_DIR")
+CATALOG_HELPERS = ("search_data", "get_artifact", "list_domains", "query_catalog")
 _MAX_SUMMARY_CHARACTERS = 200
 
 

@@ -81,7 +81,9 @@ def _held_by(wrapper: Any) -> Iterator[Any]:
         yield from getattr(wrapper, "__dict__", {}).values()
 
 
-class _Source(str):
+class SourceText(str):
+    """Text that a signature shows as it is written."""
+
     def __repr__(self) -> str:
         return str(self)
 
@@ -98,5 +100,5 @@ def _default(value: Any) -> Any:
     with contextlib.suppress(Exception):  # Any `repr` can fail.
         if len(text := repr(value)) <= _MAX_TEXT_CHARACTERS:
             ast.literal_eval(text)
-            return _Source(text)
-    return _Source("...")
+            return SourceText(text)
+    return SourceText("...")

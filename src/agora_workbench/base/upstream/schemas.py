@@ -1,10 +1,12 @@
-"""An MCP tool's input schema, read as the parameters of a Python function."""
+"""An MCP tool's input schema, read as the parameters of a Python function and as headers."""
 
 import keyword
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
+
+from mcp.shared.inbound import find_invalid_x_mcp_header, mcp_param_headers, x_mcp_header_map
 
 from .channel import Json
 
@@ -86,6 +88,16 @@ def described_parameters(schema: Any) -> tuple[tuple[str, str], ...]:
 def are_a_code_servers(tools: Iterable[Json]) -> bool:
     """Whether these tools use sessions, which callers that share a credential must name to stay apart."""
     return any("execution_session_id" in _object(_object(tool.get("inputSchema")).get("properties")) for tool in tools)
+
+
+class MirroredArguments:
+    """The arguments that a tool's schema wants repeated as HTTP headers."""
+
+    def __init__(self, schema: Any) -> None:
+        self._places = {} if find_invalid_x_mcp_header(schema) else x_mcp_header_map(schema)
+
+    def headers(self, arguments: Json) -> dict[str, str]:
+        return {name.lower(): value for name, value in mcp_param_headers(self._places, arguments).items()}
 
 
 def _object(value: Any) -> Json:

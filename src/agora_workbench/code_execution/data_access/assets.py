@@ -13,14 +13,14 @@ from pathlib import Path
 import anyio
 import anyio.to_thread
 
+from ...disk import file_stamp, locked, make_open_folders, replacing
 from ...errors import ConfigError, WorkbenchError
 from ..code_execution_models import AssetSpec
 from .errors import DataAccessError
 from .fetchers import AssetFetcher, LocalFileFetcher
 from .fetchers.dispatch import choose_fetcher, download, remote_fetchers
-from .fetchers.local import real_path
-from .files import digest, disk_errors, locked, megabytes, read_record, replacing, write_record
-from .locations import redact
+from .files import digest, disk_errors, megabytes, read_record, write_record
+from .locations import real_path, redact
 from .partial import PartialFile, Progress
 
 logger = logging.getLogger(__name__)
@@ -86,7 +86,7 @@ class _Asset:
             return
         fetcher = choose_fetcher(fetchers, self.spec.source)
         with disk_errors(self._root):
-            _make_folders(self._own.parent)
+            make_open_folders(self._own.parent)
             waited_for = self._stamp()
             async with locked(self._own.with_suffix(".lock")):
                 # Another server that shares the folder may have fetched it meanwhile.
@@ -103,15 +103,12 @@ class _Asset:
         self._report(f"Checking asset {self.spec.name}")
         actual = await _sha256(self.path)
         with suppress(OSError):  # The folder may be mounted read-only.
-            _make_folders(self._own.parent)
+            make_open_folders(self._own.parent)
             write_record(self._record, FORMAT, stamp=stamp, sha256=actual)
         return actual == self.checksum
 
     def _stamp(self) -> list[int] | None:
-        if not self.path.is_file():
-            return None
-        status = self.path.stat()
-        return [status.st_size, status.st_mtime_ns]
+        return file_stamp(self.path) if self.path.is_file() else None
 
     async def _fetch(self, fetcher: AssetFetcher) -> None:
         source = self.spec.source
@@ -133,7 +130,7 @@ class _Asset:
         self._report(f"Fetched asset {self.spec.name} ({megabytes(self.path.stat().st_size)})")
 
     def _install(self, file: Path) -> None:
-        _make_folders(self.path.parent)
+        make_open_folders(self.path.parent)
         # The slow part comes before the move, so that a kill leaves a download to resume and not a stray draft.
         _flush(file)
         with replacing(self.path) as draft:
@@ -183,14 +180,6 @@ def _checksum(spec: AssetSpec) -> str | None:
             "Give the 64 hex digits that sha256sum prints."
         )
     return checksum
-
-
-def _make_folders(folder: Path) -> None:
-    """Kernels may run under other uids, so the folders are open to them whatever the umask."""
-    if not folder.is_dir():
-        _make_folders(folder.parent)
-        folder.mkdir(exist_ok=True)
-        folder.chmod(0o755)
 
 
 def _flush(path: Path) -> None:

@@ -13,10 +13,11 @@ from typing import Any
 
 import anyio.to_thread
 
+from ...disk import file_stamp, locked, try_lock, unlock
 from ...errors import ConfigError
 from .fetchers import AssetFetcher
 from .fetchers.dispatch import download, is_built_in, version_of
-from .files import digest, disk_errors, locked, read_record, try_lock, unlock, write_record
+from .files import digest, disk_errors, read_record, write_record
 from .locations import file_name_of
 from .partial import PartialFile
 
@@ -132,7 +133,7 @@ class FileCache:
     def _use(self, record: dict[str, Any]) -> Path | None:
         path = self._entries / record["folder"] / record["name"]
         try:
-            if _stamp(path) != record["stamp"]:
+            if file_stamp(path) != record["stamp"]:
                 return None
             _touch(path.parent)
         except FileNotFoundError:
@@ -150,7 +151,7 @@ class FileCache:
         if old := self._record(key):
             with suppress(FileNotFoundError):
                 os.utime(self._entries / old["folder"], (0, 0))
-        fields = {"folder": folder.name, "name": name, "version": version, "stamp": _stamp(path)}
+        fields = {"folder": folder.name, "name": name, "version": version, "stamp": file_stamp(path)}
         write_record(self._entries / f"{key}.json", FORMAT, **fields, fetched_at=time.time())
         return path
 
@@ -164,11 +165,6 @@ class FileCache:
                         size = sum(file.stat().st_size for file in list(os.scandir(entry)))
                         listing.append((entry.stat().st_mtime, size, Path(entry)))
         return sorted(listing)
-
-
-def _stamp(path: Path) -> list[int]:
-    status = path.stat()
-    return [status.st_size, status.st_mtime_ns]
 
 
 def _touch(folder: Path) -> None:

@@ -1,23 +1,20 @@
 """Small pieces of file handling that assets, the cache and publishers share."""
 
 import errno
-import fcntl
 import hashlib
 import json
 import os
-import secrets
 from collections.abc import AsyncIterable, AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import anyio
 import anyio.to_thread
 
+from ...disk import draft_for, replacing
 from .errors import DataAccessError
 
 CHUNK_BYTES = 4 * 2**20
-_LOCK_POLL_S = 0.02
 
 
 class DiskFullError(DataAccessError):
@@ -65,21 +62,6 @@ def write_record(path: Path, version: int, /, **fields: Any) -> None:
         draft.write_text(json.dumps({"format": version, **fields}), encoding="utf-8")
 
 
-def _draft_for(path: Path) -> Path:
-    return path.with_name(f".{secrets.token_hex(8)}.tmp")
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A path to write, which becomes `path` if the block succeeds."""
-    draft = _draft_for(path)
-    try:
-        yield draft
-        os.replace(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
 async def read_chunks(path: Path) -> AsyncIterator[bytes]:
     with open(path, "rb", buffering=0) as file:
         while chunk := await anyio.to_thread.run_sync(file.read, CHUNK_BYTES):
@@ -90,7 +72,7 @@ async def write_chunks(path: Path, chunks: AsyncIterable[bytes]) -> None:
     """Write the whole file, or leave what was there."""
     with disk_errors(path.parent):
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = _draft_for(path)
+        draft = draft_for(path)
         try:
             with open(draft, "wb") as file:
                 async for chunk in chunks:
@@ -99,32 +81,3 @@ async def write_chunks(path: Path, chunks: AsyncIterable[bytes]) -> None:
             await anyio.to_thread.run_sync(os.replace, draft, path)
         finally:
             draft.unlink(missing_ok=True)
-
-
-def try_lock(path: Path) -> int | None:
-    """The descriptor of a lock file that we now hold, against other tasks and other processes. None if it is held."""
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        # The last holder unlinks the file, so ours may no longer be the one at this path.
-        if os.path.samestat(os.fstat(descriptor), os.stat(path)):
-            return descriptor
-    except (BlockingIOError, FileNotFoundError):
-        pass
-    os.close(descriptor)
-    return None
-
-
-def unlock(path: Path, descriptor: int) -> None:
-    path.unlink(missing_ok=True)
-    os.close(descriptor)
-
-
-@asynccontextmanager
-async def locked(path: Path) -> AsyncIterator[None]:
-    while (descriptor := try_lock(path)) is None:
-        await anyio.sleep(_LOCK_POLL_S)
-    try:
-        yield
-    finally:
-        unlock(path, descriptor)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Self
@@ -124,6 +125,14 @@ def local_path(uri: str) -> Path | None:
     if "\0" in path:
         raise BadLocationError("A path cannot hold a NUL character.")
     return Path(path)
+
+
+def real_path(path: Path | str) -> Path:
+    return Path(os.path.realpath(os.path.expanduser(path)))
+
+
+def is_beneath(path: Path, roots: Iterable[Path]) -> bool:
+    return any(path.is_relative_to(root) for root in roots)
 
 
 def redact(uri: str) -> str:

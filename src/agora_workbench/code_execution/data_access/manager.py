@@ -19,9 +19,8 @@ from .catalog_view import CatalogView
 from .errors import AccessDeniedError, BadLocationError, DataAccessError
 from .fetchers import AssetFetcher, BlobFetcher, LocalFileFetcher
 from .fetchers.dispatch import choose_fetcher, has_own_addresses, remote_fetchers
-from .fetchers.local import is_beneath, real_path
 from .files import digest
-from .locations import local_path, redact, scheme_of
+from .locations import is_beneath, local_path, real_path, redact, scheme_of
 from .scope import Scope, current_scope
 
 MAX_REFERENCE_CHARACTERS = 4096

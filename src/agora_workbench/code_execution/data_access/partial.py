@@ -8,7 +8,8 @@ from pathlib import Path
 import anyio
 import anyio.to_thread
 
-from .files import CHUNK_BYTES, DiskFullError, digest, disk_errors, megabytes, read_record, replacing, write_record
+from ...disk import replacing
+from .files import CHUNK_BYTES, DiskFullError, digest, disk_errors, megabytes, read_record, write_record
 from .locations import file_name_of
 
 FORMAT = 1

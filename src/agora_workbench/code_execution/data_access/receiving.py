@@ -11,9 +11,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 
 from ...auth import Caller, current_caller
+from ...base.session_headers import DEFAULT_NAME, MAX_NAME_LENGTH
 from ...errors import WorkbenchError
 from ..hosts.interface import KernelError
-from ..session_choice import DEFAULT_NAME, MAX_NAME_LENGTH
 from .errors import BadLocationError, DataAccessError
 from .links import Body, refusal, size_refusal, status_for
 from .publishers.peer import CONTENT_TYPE

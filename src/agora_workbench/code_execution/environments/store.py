@@ -21,6 +21,7 @@ from typing import Any
 
 import anyio
 
+from ...disk import make_open_folders, replacing, try_flock
 from .environment import BuildError, Environment
 
 FORMAT = 1
@@ -60,15 +61,11 @@ class BuildStore:
     @asynccontextmanager
     async def building(self, on_wait: Callable[[], None]) -> AsyncIterator[None]:
         """The right to add and remove builds, which one process has at a time."""
-        for folder in reversed([self._builds, *self._builds.parents]):
-            if not folder.exists():
-                folder.mkdir(exist_ok=True)
-                # Kernels may run under another uid.
-                folder.chmod(0o755)
+        make_open_folders(self._builds)
         with (self._builds / "lock").open("a") as lock:
-            if not _try_lock(lock.fileno(), fcntl.LOCK_EX):
+            if not try_flock(lock.fileno(), fcntl.LOCK_EX):
                 on_wait()
-                while not _try_lock(lock.fileno(), fcntl.LOCK_EX):
+                while not try_flock(lock.fileno(), fcntl.LOCK_EX):
                     await anyio.sleep(0.1)
             yield
 
@@ -77,10 +74,9 @@ class BuildStore:
 
     def commit(self, prefix: Path, facts: dict[str, Any], sources: dict[str, str]) -> Environment:
         """Mark a finished build as ready."""
-        draft = prefix.with_suffix(".draft")
-        draft.write_text(json.dumps({"format": FORMAT, "sources": sources, **facts}, indent=2), encoding="utf-8")
-        draft.chmod(0o644)
-        draft.replace(_record_of(prefix))
+        with replacing(_record_of(prefix)) as draft:
+            draft.write_text(json.dumps({"format": FORMAT, "sources": sources, **facts}, indent=2), encoding="utf-8")
+            draft.chmod(0o644)
         _lease(prefix)
         return Environment.from_facts(prefix, facts)
 
@@ -119,7 +115,7 @@ class BuildStore:
         ready.sort(key=lambda prefix: _record_of(prefix).stat().st_mtime_ns, reverse=True)
         for prefix in ready[1 + SPARE_BUILDS :]:
             with _record_of(prefix).open("r+") as record:
-                if _try_lock(record.fileno(), fcntl.LOCK_EX):
+                if try_flock(record.fileno(), fcntl.LOCK_EX):
                     _record_of(prefix).unlink()
         for prefix in prefixes:
             if not _record_of(prefix).exists():
@@ -144,14 +140,6 @@ def _is_our_link(path: Path) -> bool:
     return path.is_symlink() and os.readlink(path).startswith(_THROUGH_CURRENT)
 
 
-def _try_lock(descriptor: int, kind: int) -> bool:
-    try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
 def _lease(prefix: Path) -> bool:
     """Keep `tidy`, in any process, away from a build. False if it got there first."""
     if prefix in _leases:
@@ -160,7 +148,7 @@ def _lease(prefix: Path) -> bool:
         descriptor = os.open(_record_of(prefix), os.O_RDONLY)
     except FileNotFoundError:
         return False
-    if _try_lock(descriptor, fcntl.LOCK_SH) and _record_of(prefix).exists():
+    if try_flock(descriptor, fcntl.LOCK_SH) and _record_of(prefix).exists():
         _leases[prefix] = descriptor
         return True
     os.close(descriptor)

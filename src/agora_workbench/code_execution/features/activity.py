@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any
@@ -12,8 +11,9 @@ import psutil
 
 from ...activity_ui.events import Event
 from ...activity_ui.metrics import Reading
+from ...base.session_headers import DEFAULT_NAME, is_made_up
 from ...errors import WorkbenchError
-from ..session_choice import DEFAULT_NAME, requested_name
+from ..session_choice import requested_name
 from .data import DataFeature
 from .feature import Feature
 from .notebook import NotebookFeature
@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 
 # These come from tools that take no session.
 _LOOK_UPS = ("tool_search", "data_searched", "skill_loaded", "workflow_planned")
-# Names that a connector gives, which would say less than the session's first description.
-_MADE_UP_NAME = re.compile(r"(connection|rerouted)-[0-9a-f]{32}")
 
 
 class ActivityFeature(Feature):
@@ -114,7 +112,8 @@ class ActivityFeature(Feature):
                     files = event["saved_files"]
                     event["saved_files"] = [{"download_url": link(session, file["name"]), **file} for file in files]
                     await asyncio.sleep(0)
-                elif session.name != DEFAULT_NAME and not _MADE_UP_NAME.fullmatch(session.name or ""):
+                elif session.name != DEFAULT_NAME and not is_made_up(session.name or ""):
+                    # A name that a connector gave would say less than the first description.
                     event["session_name"] = session.name
 
     async def _readings(self) -> list[Reading]:

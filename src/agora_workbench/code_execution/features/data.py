@@ -16,8 +16,8 @@ from ...errors import ConfigError
 from ..data_access.credentials import server_credential
 from ..data_access.errors import DataAccessError
 from ..data_access.fetchers import AssetFetcher, BlobFetcher
-from ..data_access.fetchers.local import real_path
 from ..data_access.links import Links
+from ..data_access.locations import real_path
 from ..data_access.publishers import AssetPublisher, GuiPublisher
 from ..data_access.publishers.dispatch import name_of, require_distinct_names
 from ..data_access.publishers.peer import RECEIVE_PATH, registry_peers

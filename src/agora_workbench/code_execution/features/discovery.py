@@ -17,7 +17,7 @@ from ...discovery import mcp_tools
 from ...discovery.backends import create_tool_search_backend
 from ...discovery.domain_tools import DomainTools
 from ...discovery.finder import ToolFinder
-from ...discovery.kernel_settings import summary
+from ...discovery.kernel_settings import CATALOG_HELPERS, HELPERS, summary
 from ...discovery.notebook_setup import notebook_setup
 from ...discovery.skills import Skill, skill_folder, skill_summary
 from ...discovery.state_graph import StateGraph
@@ -36,8 +36,6 @@ logger = logging.getLogger(__name__)
 # A registry is small enough for the execute tool's description when it is within both.
 _MAX_SUMMARISED_TOOLS = 20
 _MAX_SUMMARY_CHARACTERS = 2400
-_HELPERS = ("list_tools", "agora_output", "agora_fetch", "AGORA_OUTPUT_DIR")
-_CATALOG_HELPERS = ("search_data", "get_artifact", "list_domains", "query_catalog")
 
 
 class DiscoveryFeature(Feature):
@@ -100,7 +98,7 @@ class DiscoveryFeature(Feature):
         self._tools.add_found(report.get("found", ()))
         self._register_tools()
         with_catalog = self._plan is not None and "catalog" in self._plan.extensions
-        helpers = [*_HELPERS, *(_CATALOG_HELPERS if with_catalog else ()), *self.core.config.mcp_servers]
+        helpers = [*HELPERS, *(CATALOG_HELPERS if with_catalog else ()), *self.core.config.mcp_servers]
         readable = [*map(Path, self.core.config.sandbox.readable_paths), *(self._plan.readable if self._plan else ())]
         for problem in self._tools.problems(helpers, readable):
             logger.warning("%s", problem)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
+from ...discovery.kernel_settings import HELPERS
 from ...errors import WorkbenchError
 from .discovery import DiscoveryFeature
 from .feature import Feature
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 # A server that takes longer to start joins later.
 _START_SECONDS = 20.0
-_RESERVED_NAMES = {"mcp_servers", "McpToolError", "list_tools", "agora_output", "display", *dir(builtins)}
+_RESERVED_NAMES = {"mcp_servers", "McpToolError", "display", *HELPERS, *dir(builtins)}
 
 
 class McpServersFeature(Feature):

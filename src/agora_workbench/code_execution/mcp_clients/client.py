@@ -1,6 +1,5 @@
 """One configured MCP server: its tools as Python functions, and calls to them."""
 
-import hashlib
 import json
 import logging
 from collections.abc import Callable
@@ -10,8 +9,8 @@ from typing import Any
 
 import anyio
 import httpx2
-from mcp.shared.inbound import find_invalid_x_mcp_header, mcp_param_headers, x_mcp_header_map
 
+from ...base.session_headers import SESSION_HEADER, made_up_name
 from ...base.upstream import (
     Call,
     Channel,
@@ -26,6 +25,7 @@ from ...base.upstream import (
     list_all,
 )
 from ...base.upstream.schemas import (
+    MirroredArguments,
     are_a_code_servers,
     described_parameters,
     parameters_of,
@@ -118,11 +118,10 @@ class McpClient:
         """`value` or `content`, for the kernel to return. Raises `WorkbenchError`."""
         if (tool := self.tools.get(function)) is None:
             raise WorkbenchError(f"{self.name} no longer has the tool {function[:200]!r}.")
-        label, schema = f"{self.name}.{function}", tool.get("inputSchema")
-        mirrored = {} if find_invalid_x_mcp_header(schema) else x_mcp_header_map(schema)
-        headers = {name.lower(): value for name, value in mcp_param_headers(mirrored, arguments).items()}
+        label = f"{self.name}.{function}"
+        headers = MirroredArguments(tool.get("inputSchema")).headers(arguments)
         if are_a_code_servers([tool]):  # It takes all our sessions for one user, who would have one default session.
-            headers["agora-session"] = f"connection-{hashlib.sha256(session_id.encode()).hexdigest()[:32]}"
+            headers[SESSION_HEADER] = made_up_name("connection", session_id)
         params = {"name": tool["name"], "arguments": arguments}
         if self.problem == _SILENT:
             await self._require_an_answer()

@@ -12,18 +12,12 @@ from collections.abc import Callable
 from typing import Any
 
 from ..runtime import Runtime, ServerRequestError
+from ..tool_objects import SourceText
 from .tools import traced
 
 
 class McpToolError(RuntimeError):
     """A tool of another MCP server reported an error, or its server could not be reached."""
-
-
-class _Source(str):
-    """An annotation that `help` shows as it is written."""
-
-    def __repr__(self) -> str:
-        return str(self)
 
 
 def install(runtime: Runtime, settings: dict[str, Any]) -> None:
@@ -100,7 +94,7 @@ def _function(runtime: Runtime, server: str, tool: dict[str, Any]) -> Callable[.
             parameter["name"],
             inspect.Parameter.POSITIONAL_OR_KEYWORD,
             default=inspect.Parameter.empty if parameter["required"] else parameter["default"],
-            annotation=_Source(parameter["annotation"]),
+            annotation=SourceText(parameter["annotation"]),
         )
         for parameter in tool["parameters"]
     ]

@@ -11,19 +11,11 @@ import anyio.to_thread
 
 from ..errors import AccessDeniedError, BadLocationError, SourceNotFoundError, TransientError
 from ..files import CHUNK_BYTES
-from ..locations import local_path, scheme_of
+from ..locations import is_beneath, local_path, real_path, scheme_of
 from ..partial import PartialFile, version_label
 from .base import ResumingFetcher
 
 _COPY_STEP_BYTES = 64 * 2**20
-
-
-def real_path(path: Path | str) -> Path:
-    return Path(os.path.realpath(os.path.expanduser(path)))
-
-
-def is_beneath(path: Path, roots: Iterable[Path]) -> bool:
-    return any(path.is_relative_to(root) for root in roots)
 
 
 class LocalFileFetcher(ResumingFetcher):

@@ -8,9 +8,8 @@ from urllib.parse import quote, urlsplit
 from ....errors import ConfigError
 from ..azure_environment import account_of
 from ..errors import AccessDeniedError, DataAccessError
-from ..fetchers.local import real_path
 from ..files import write_chunks
-from ..locations import StorageLocation
+from ..locations import StorageLocation, real_path
 from ..retries import with_retries
 from ..storage import Stores, storage_errors
 from .base import Outgoing, StreamingPublisher

@@ -32,7 +32,7 @@ Authentication, the first that is set:
 """
 
 Model = TypeVar("Model", bound=BaseModel)
-Environment = Mapping[str, str]
+Variables = Mapping[str, str]
 
 _COMMON = {
     "name": "CONNECTOR_NAME",
@@ -42,7 +42,7 @@ _COMMON = {
 }
 
 
-def auth_from(env: Environment, factory: Callable[[], AuthConfig] | None) -> AuthConfig:
+def auth_from(env: Variables, factory: Callable[[], AuthConfig] | None) -> AuthConfig:
     if factory is not None:
         auth_config = factory()
         if not isinstance(auth_config, AuthConfig):
@@ -63,7 +63,7 @@ def auth_from(env: Environment, factory: Callable[[], AuthConfig] | None) -> Aut
     )
 
 
-def address_from(env: Environment) -> tuple[str, int]:
+def address_from(env: Variables) -> tuple[str, int]:
     variable = "CONNECTOR_PORT" if _get(env, "CONNECTOR_PORT") else "MCP_SERVER_PORT"
     port = _get(env, variable) or "8000"
     if not re.fullmatch(r"[0-9]{1,5}", port) or int(port) > 65535:
@@ -71,7 +71,7 @@ def address_from(env: Environment) -> tuple[str, int]:
     return _get(env, "CONNECTOR_HOST") or _get(env, "HOST") or "127.0.0.1", int(port)
 
 
-def config_from(env: Environment) -> AnyConfig:
+def config_from(env: Variables) -> AnyConfig:
     mode = _get(env, "CONNECTOR_MODE").lower() or "router"
     if mode == "dispatcher":
         variables = {
@@ -100,7 +100,7 @@ def config_from(env: Environment) -> AnyConfig:
     return _read(env, GatewayConfig, variables, name="connector", upstream=upstreams[0], policy=policy)
 
 
-def _servers(env: Environment, model: type[Model], prefix: str, fields: tuple[str, ...]) -> list[Model]:
+def _servers(env: Variables, model: type[Model], prefix: str, fields: tuple[str, ...]) -> list[Model]:
     names = sorted(match[1] for key in env if (match := re.fullmatch(rf"{prefix}_(.+)_URL", key)) and _get(env, key))
     if not names:
         raise ConfigError(f"Set at least one {prefix}_<NAME>_URL, such as {prefix}_MAIN_URL=http://127.0.0.1:8001.")
@@ -110,7 +110,7 @@ def _servers(env: Environment, model: type[Model], prefix: str, fields: tuple[st
     ]
 
 
-def _read(env: Environment, model: type[Model], variables: dict[str, str], **defaults: Any) -> Model:
+def _read(env: Variables, model: type[Model], variables: dict[str, str], **defaults: Any) -> Model:
     """`variables` maps a field to its variable, which an error then names."""
     given = {field: value for field, variable in variables.items() if (value := _get(env, variable))}
     try:
@@ -121,9 +121,9 @@ def _read(env: Environment, model: type[Model], variables: dict[str, str], **def
         raise ConfigError(f"{variable} cannot be used: {reason_of(problem)}.") from None
 
 
-def _get(env: Environment, variable: str) -> str:
+def _get(env: Variables, variable: str) -> str:
     return env.get(variable, "").strip()
 
 
-def _list(env: Environment, variable: str) -> list[str]:
+def _list(env: Variables, variable: str) -> list[str]:
     return _get(env, variable).replace(",", " ").split()
