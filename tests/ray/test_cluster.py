@@ -1,5 +1,6 @@
 """What only a cluster does: spreading batches, and losing and gaining nodes."""
 
+import asyncio
 import json
 import os
 import subprocess
@@ -10,7 +11,7 @@ import psutil
 import pytest
 
 from tests.ray.support import HELD, NODE, finished, held_batch, session_on, site
-from tests.support.running import FOREVER, new_session, until_printed
+from tests.support.running import FOREVER, is_running, new_session, until_printed
 from tests.support.servers import config_fields, connect
 from tests.support.services import eventually
 
@@ -31,6 +32,21 @@ result = {'seen': seen, 'sum': int(numbers.sum()) + helper.ONE, 'path': agora_ou
 
 def files_of(node, name):
     return sorted(path.name for path in node.disk.rglob(name))
+
+
+async def ended(agent, job):
+    async def result():
+        reply = await agent.call("{n}_check_job", job_id=job["job_id"], wait=20)
+        return reply["status"] != "running" and reply
+
+    return await eventually(result, 180)
+
+
+async def note_of(agent, batch):
+    async def note():
+        return (await agent.call("{n}_check_batch", batch_id=batch["batch_id"])).get("note")
+
+    return await eventually(note, 120)
 
 
 async def test_a_batch_spreads_with_the_sessions_variables_files_and_packages(cluster, tmp_path):
@@ -69,11 +85,7 @@ async def test_a_batch_spreads_with_the_sessions_variables_files_and_packages(cl
             batch = await agent.call(
                 "{n}_parallel_execute", code=HELD + "result = log.write('x')", inputs=[{"gate": "go"}] * 3, **on
             )
-
-            async def note():
-                return (await agent.call("{n}_check_batch", batch_id=batch["batch_id"])).get("note")
-
-            assert "one node only, as these variables cannot be copied: log" in await eventually(note)
+            assert "one node only, as these variables cannot be copied: log" in await note_of(agent, batch)
             await agent.output("!touch go", **on)
             assert [job["result"] for job in (await finished(agent, batch["batch_id"]))["jobs"]] == [1, 1, 1]
 
@@ -126,14 +138,6 @@ async def test_sessions_outlast_a_restart_and_the_death_of_their_nodes_agent(clu
             worker.agent().kill()
             assert (await ended(agent, job))["state"] == "rolled_back"
             assert await agent.output("x, open('notes.txt').read()", **on) == "(1, 'kept')"
-
-
-async def ended(agent, job):
-    async def result():
-        reply = await agent.call("{n}_check_job", job_id=job["job_id"], wait=20)
-        return reply["status"] != "running" and reply
-
-    return await eventually(result, 180)
 
 
 async def test_a_new_node_takes_work_and_its_death_loses_only_its_own(cluster, tmp_path):
@@ -192,12 +196,108 @@ async def test_with_a_shared_store_sessions_come_back_and_inputs_can_be_rerun(cl
             assert await agent.output(code, **on) == str([*"01234"])
 
 
+async def test_a_loss_is_told_to_each_session_even_across_a_restart(cluster, tmp_path):
+    doomed = cluster.add_node(resources={"only": 1}).wait_until_started()
+    host = {"resources": {"only": 1}}
+    with site(tmp_path, cluster, host=host) as server:
+        async with connect(server.url) as agent:
+            on = {"execution_session_id": await new_session(agent)}
+            await agent.output("open(agora_output('a.txt'), 'w').write('a')", **on)
+            branch = {"execution_session_id": await new_session(agent, from_session_id=on["execution_session_id"])}
+            job = await agent.run(FOREVER, background=True, **on)
+            await until_printed(agent, on["execution_session_id"])
+
+            doomed.kill()
+
+            reply = await ended(agent, job)
+            assert "No node" in reply["error"]
+            assert "No node" in (await agent.call("{n}_new_session"))["error"]
+            cluster.add_node(resources={"only": 1}).wait_until_started()
+
+            async def ran():
+                return (reply := await agent.run("1", **on))["success"] and reply
+
+            assert "files and installed packages were lost" in (await eventually(ran, 180))["note"]
+            assert "lost with its node" in (await agent.call("{n}_send", data_ref="a.txt", to="user", **on))["error"]
+    with site(tmp_path, cluster, host=host) as server:
+        async with connect(server.url) as agent:
+            assert "files and installed packages were lost" in (await agent.run("1", **branch))["note"]
+            assert (await agent.run("1", **on))["state"] == "kept"
+            for each in (on, branch):
+                await agent.call("{n}_close_session", session_id=each["execution_session_id"])
+    assert not list((cluster.disks / tmp_path.name).glob("state/losses/*/*"))
+
+
+async def test_no_call_waits_for_ever_on_an_agent_that_hangs(cluster, tmp_path):
+    worker = cluster.nodes[1]
+    with site(tmp_path, cluster, host={"resources": {"worker": 1}}, sessions={"max_sessions": 2}) as server:
+        async with connect(server.url) as agent:
+            sessions = []
+            for _ in range(4):
+                sessions.append({"execution_session_id": await new_session(agent)})
+                await agent.output("x = 1\nopen(agora_output('a.txt'), 'w').write('a')", **sessions[-1])
+            asleep, closed, busy, idle = sessions
+            link = (await agent.call("{n}_send", data_ref="a.txt", to="user", **idle))["remote_uri"]
+            job = await agent.run(FOREVER, background=True, **busy)
+            await until_printed(agent, busy["execution_session_id"])
+            assert files_of(worker, closed["execution_session_id"] + "*.snapshot")
+            hung = worker.agent()
+            processes = [hung, *hung.children(recursive=True)]
+
+            hung.suspend()
+
+            async with httpx2.AsyncClient(verify=False, trust_env=False, timeout=None) as http:
+                download, upload, closing, result = await asyncio.gather(
+                    http.get(link),
+                    agent.call("{n}_upload", name="late.txt", text="late", **asleep),
+                    agent.call("{n}_close_session", session_id=closed["execution_session_id"]),
+                    ended(agent, job),
+                )
+            assert (download.text, upload["success"], closing["success"]) == ("a", True, True)
+            assert (result["error_type"], result["state"]) == ("kernel_died", "lost")
+            assert await agent.output("x, open('late.txt').read()", **asleep) == "(1, 'late')"
+            await eventually(lambda: not files_of(worker, closed["execution_session_id"] + "*"))
+            await eventually(lambda: not any(map(is_running, processes)))
+
+
+async def test_a_node_that_cannot_start_inputs_leaves_them_to_the_others(cluster, tmp_path):
+    head = cluster.nodes[0]
+    with site(tmp_path, cluster) as server:
+        async with connect(server.url) as agent:
+            on = {"execution_session_id": await session_on(agent, head)}
+            # Loading the snapshot turns it into the pid of the other node's copy, which its first input kills.
+            await agent.output(
+                "import os\nclass Pid:\n    def __reduce__(self): return os.getpid, ()\ncopy = Pid()", **on
+            )
+            code = "import os, time\nif type(copy) is int: os.kill(copy, 9)\n"
+            code += "while type(copy) is Pid and not os.path.exists('go'): time.sleep(0.02)\nresult = i"
+            batch = await agent.call("{n}_parallel_execute", code=code, inputs=[{"i": i} for i in range(5)], **on)
+            assert "could not start an input" in await note_of(agent, batch)
+            await agent.output("!touch go", **on)
+            assert [job["result"] for job in (await finished(agent, batch["batch_id"]))["jobs"]] == [*range(5)]
+
+
+async def test_no_input_succeeds_whose_files_did_not_come_back(cluster, tmp_path):
+    with site(tmp_path, cluster, parallel_max_concurrency=2) as server:
+        async with connect(server.url) as agent:
+            on = {"execution_session_id": await session_on(agent, cluster.nodes[0])}
+            # The other node's two inputs have both written before either ends.
+            code = "open(f'part-{i}', 'w').close()\nwhile len(os.listdir()) < 2: time.sleep(0.02)"
+            _, release = await held_batch(agent, server, cluster.nodes[:2], code, **on)
+            await agent.output("!mkdir part-0 part-1 part-2 part-3", **on)
+            errors = [job["execution"]["error"] for job in (await release())["jobs"]]
+            assert sum("could not be copied back" in error for error in errors) == 2
+
+
+def run(cluster, folder, *arguments):
+    env = {**os.environ, **cluster.env, "MCP_ASSET_CACHE_DIR": str(cluster.disks / folder.name)}
+    return subprocess.run([sys.executable, *arguments], env=env, capture_output=True, text=True, timeout=300)
+
+
 def warm(cluster, folder, **fields):
     file = folder / "workbench.yaml"
     file.write_text(json.dumps(config_fields(folder, **fields)))
-    env = {**os.environ, **cluster.env, "MCP_ASSET_CACHE_DIR": str(cluster.disks / folder.name)}
-    command = [sys.executable, "-m", "agora_workbench.cli", "warm", str(file)]
-    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=300)
+    return run(cluster, folder, "-m", "agora_workbench.cli", "warm", file)
 
 
 def test_warming_prepares_the_nodes_that_have_the_resources(cluster, tmp_path):
@@ -214,3 +314,29 @@ def test_a_store_that_a_node_does_not_share_is_refused(cluster, tmp_path):
     done = warm(cluster, tmp_path, kernel_host=cluster.host(shared_store=str(cluster.disks / "unshared")))
     assert done.returncode == 1 and "Mount `shared_store` on every node" in done.stderr
     assert f"Ray node {cluster.nodes[1].address}" in done.stderr
+
+
+WITH_FETCHER = """
+import json, sys, threading
+from agora_workbench import CodeExecutionServer, ServerConfig
+from agora_workbench.code_execution.auth import create_noop_auth_config
+from agora_workbench.code_execution.data_access.fetchers import AssetFetcher
+
+class Vault(AssetFetcher):
+    def can_handle(self, uri): return uri.startswith("vault:")
+    async def fetch(self, uri): return uri.encode()
+
+config, fetcher = ServerConfig(**json.loads(sys.argv.pop())), Vault(eval(sys.argv.pop()))
+CodeExecutionServer(config, auth_config=create_noop_auth_config(), fetchers=[fetcher]).main()
+"""
+
+
+def test_a_programs_fetcher_is_sent_to_the_nodes_or_named(cluster, tmp_path):
+    (program := tmp_path / "server.py").write_text(WITH_FETCHER)
+    assets = [{"name": "a", "source": "vault://a", "destination": "fetched.txt"}]
+    fields = json.dumps(config_fields(tmp_path, assets=assets, kernel_host=cluster.host(resources={"worker": 1})))
+    done = run(cluster, tmp_path, program, "--warm", "None", fields)
+    assert done.returncode == 0, done.stderr
+    assert next(cluster.nodes[1].disk.rglob("fetched.txt")).read_text() == "vault://a"
+    done = run(cluster, tmp_path, program, "--warm", "threading.Lock()", fields)
+    assert done.returncode == 1 and "error: The fetcher Vault cannot be sent" in done.stderr

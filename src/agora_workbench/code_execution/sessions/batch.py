@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+import weakref
 from collections import Counter, deque
 from dataclasses import dataclass, replace
 
@@ -36,7 +37,8 @@ class Pool:
 class Pools:
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._pools: dict[str, Pool] = {}
+        # Nodes come and go, so a pool lasts only while a batch has it.
+        self._pools = weakref.WeakValueDictionary[str, Pool]()
 
     def of(self, node: str, cores: int) -> Pool:
         size = self._limit or cores
@@ -154,7 +156,11 @@ class Batch:
                 else:
                     job.finish(outcome, aftermath="The input may have run in part, and was not run again.")
         except WorkbenchError as error:
-            if seed.is_lost:
+            if not (kernel_id or seed.is_lost) and any(not each.is_lost for each in self._ready if each is not seed):
+                # It would fail the waiting inputs faster than the other nodes can run them.
+                seed.is_abandoned = True
+                self._note(f"A node was left out, as it could not start an input. {error}")
+            if seed.is_lost and not kernel_id:
                 self._put_back(index, job)
             else:
                 job.refuse(str(error), "kernel_died")

@@ -16,6 +16,7 @@ class Seed:
         self.node = ""
         # Whether it came from a snapshot, and so already lacks what cannot be saved.
         self.was_loaded = False
+        self.is_abandoned = False
         self._batch_id, self._session = batch_id, session
         self._host, self._cluster = services.host, services.cluster
         self._kernel_id: str | None = None
@@ -25,7 +26,7 @@ class Seed:
 
     @property
     def is_lost(self) -> bool:
-        return self._cluster is not None and self.node not in self._cluster.nodes()
+        return self.is_abandoned or (self._cluster is not None and self.node not in self._cluster.nodes())
 
     async def take(self) -> list[str]:
         """Copy the session. Returns what its agent should be told."""

@@ -114,6 +114,9 @@ class Agent:
         if self._lifetime:
             await self._lifetime
 
+    async def ping(self) -> None:
+        """Its answer shows that the node lives."""
+
     async def poll(self) -> tuple[list[Event], Status | None]:
         events = await self.outbox.take(_STATUS_EVERY_S)
         if self._status and asyncio.get_running_loop().time() >= self._status_due:

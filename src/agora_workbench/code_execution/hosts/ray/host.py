@@ -6,6 +6,7 @@ import importlib.util
 import os
 from collections.abc import AsyncIterable, AsyncIterator, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -35,9 +36,10 @@ from .connection import connected
 from .disk import STORE_MARKER
 from .guests import Guest
 from .homes import Homes
+from .losses import Losses
 from .membership import Membership
 from .messages import CHUNK, Holdings
-from .node import NODE_DIED, Node
+from .node import NODE_DIED, Node, node_died
 
 
 class RayKernelHost:
@@ -46,6 +48,7 @@ class RayKernelHost:
     _plan: KernelPlan
     _listener: HostListener
     _membership: Membership
+    _losses: Losses
     _homes: Homes
 
     def __init__(self, config: RayHostConfig) -> None:
@@ -81,7 +84,8 @@ class RayKernelHost:
     async def running(self, plan: KernelPlan, listener: HostListener) -> AsyncIterator[None]:
         self._plan, self._listener = self._plan_for_nodes(plan), listener
         self._membership = Membership(self._plan, self._config.resources, self)
-        self._homes = Homes(self._membership, shared=self.has_shared_store)
+        self._losses = Losses(plan.state_dir / "losses" / plan.id_prefix)
+        self._homes = Homes(self._membership, self._losses, shared=self.has_shared_store)
         async with connected(self._config.address):
             try:
                 self._found = await self._membership.start(self._homes.adopt)
@@ -108,14 +112,14 @@ class RayKernelHost:
         return kernel_id.partition("/")[0]
 
     async def take_loss(self, place: Place) -> bool:
-        await self._homes.of(place.sandbox_id)
-        return self._homes.take_loss(place)
+        await self._homes.answering(place.sandbox_id)
+        return self._losses.take(place)
 
     async def open_guest(self, place: Place, snapshot_id: str, node: str) -> Place:
         guest = Guest(new_id(self._plan.id_prefix, "g"), place, self._node(node), self._homes, self._plan)
         self._guests[guest.id] = guest
         self._homes.settle(guest.id, guest.node)
-        self._homes.saved(guest.id, guest.node)
+        guest.node.snapshots.add(guest.id)
         try:
             await guest.fill(snapshot_id)
         except BaseException:
@@ -137,8 +141,11 @@ class RayKernelHost:
         for node, held in found[:1] if self.has_shared_store else found:
             unnamed = held.sandboxes.keys() - sandbox_ids
             await node.tell("disk.remove", list(unnamed), list(held.snapshots - snapshot_ids))
+            node.snapshots &= snapshot_ids
             for sandbox_id in unnamed:
                 self._homes.forget(sandbox_id)
+        for sandbox_id in self._losses.sandbox_ids - sandbox_ids:
+            self._losses.forget(sandbox_id)
 
     async def new_place(self) -> Place:
         while True:
@@ -149,32 +156,28 @@ class RayKernelHost:
                 return place
 
     async def start_kernel(self, place: Place, env: dict[str, str]) -> str:
-        node = await self._home(place)
+        guest = self._guests.get(place.sandbox_id)
+        node = guest.node if guest else await self._homes.of(place.sandbox_id)
+        # The node has died since the caller asked what was lost.
+        if self._losses.is_untold(place):
+            raise node_died()
         with _expecting(node):
             return self._add_kernel(node, await node.call("host.start_kernel", place, env), place)
 
     async def fork_kernel(self, kernel_id: str, place: Place) -> str | None:
         # A new branch has lost nothing, whatever its sandbox once did.
-        self._homes.take_loss(place)
+        self._losses.take(place)
         node, _ = self._locate(kernel_id)
         copy = await self._ask(kernel_id, "host.fork_kernel", place)
         return copy and self._add_kernel(node, copy, place)
 
     async def execute(self, kernel_id: str, cell: Cell) -> Outcome:
+        execute = partial(self._execute, kernel_id)
         guest, place = self._guest_kernels.get(kernel_id, (None, None))
         try:
-            node, local_id = self._locate(kernel_id)
-            outcome: Outcome = await self._ask(kernel_id, "host.execute", guest.localise(cell) if guest else cell)
-            if outcome.exit:
-                node.kernel_ended(local_id, outcome.exit)
-            if guest and place:
-                try:
-                    await guest.hand_back(place, outcome)
-                except SessionFileError as error:
-                    outcome.report.error = outcome.report.error or f"Its files could not be copied back. {error}"
+            return await (guest.run(place, cell, execute) if guest and place else execute(cell))
         except NodeDiedError:
             return Outcome(exit=NODE_DIED)
-        return outcome
 
     async def peek(self, kernel_id: str) -> tuple[str, str]:
         with contextlib.suppress(KernelDiedError):
@@ -197,7 +200,7 @@ class RayKernelHost:
     async def save(self, kernel_id: str, snapshot_id: str, max_bytes: int) -> SnapshotReport:
         node, _ = self._locate(kernel_id)
         report = await self._ask(kernel_id, "host.save", snapshot_id, max_bytes)
-        self._homes.saved(snapshot_id, node)
+        node.snapshots.add(snapshot_id)
         return report
 
     async def load(self, kernel_id: str, snapshot_id: str) -> SnapshotReport:
@@ -205,8 +208,7 @@ class RayKernelHost:
         return await self._ask(kernel_id, "host.load", guest.id if guest else snapshot_id)
 
     async def delete_snapshot(self, snapshot_id: str) -> None:
-        if node := self._homes.take_snapshot_holder(snapshot_id):
-            await node.tell("host.delete_snapshot", snapshot_id)
+        await self._homes.delete_snapshot(snapshot_id)
 
     async def install_packages(
         self, place: Place, requirements: list[str], layers: list[str]
@@ -218,7 +220,12 @@ class RayKernelHost:
         return not self.has_shared_store and any(node.status.short_of_memory for node in self._membership.working())
 
     async def stat_file(self, place: Place, area: Area, name: str) -> FileInfo:
-        return await (await self._home(place)).call("host.stat_file", place, area, name)
+        try:
+            return await (await self._home(place)).call("host.stat_file", place, area, name)
+        except SessionFileError as error:
+            if place.sandbox_id in self._losses.sandbox_ids:
+                raise SessionFileError(f"{error} The session's earlier files were lost with its node.") from error
+            raise
 
     async def list_files(self, place: Place, area: Area) -> list[FileInfo]:
         return await (await self._home(place)).call("host.list_files", place, area)
@@ -247,18 +254,19 @@ class RayKernelHost:
             return path or await node.write("disk.write_input", place, name, status.st_mtime_ns, items=chunks())
 
     async def delete_file(self, place: Place, area: Area, name: str) -> None:
-        if node := self._homes.holder(place.sandbox_id):
-            await node.tell("host.delete_file", place, area, name)
+        await self._homes.tell_holder(place, "host.delete_file", area, name)
 
     async def delete_place(self, place: Place, *, whole_sandbox: bool) -> None:
-        if node := self._homes.holder(place.sandbox_id):
-            await node.tell("host.delete_place", place, whole_sandbox=whole_sandbox)
-        if whole_sandbox:
-            self._homes.forget(place.sandbox_id)
-            if self._guests.pop(place.sandbox_id, None):
-                await self.delete_snapshot(place.sandbox_id)
+        if not whole_sandbox:
+            await self._homes.tell_holder(place, "host.delete_place", whole_sandbox=False)
+            return
+        await self._homes.delete_sandbox(place)
+        if self._guests.pop(place.sandbox_id, None):
+            await self.delete_snapshot(place.sandbox_id)
 
     def _plan_for_nodes(self, plan: KernelPlan) -> KernelPlan:
+        # Nodes need fetchers only for assets.
+        plan = plan if plan.config.assets else replace(plan, fetchers=())
         if self._config.shared_store is None:
             return plan
         store = (plan.home / self._config.shared_store.expanduser()).resolve() / plan.config.name
@@ -273,12 +281,12 @@ class RayKernelHost:
     async def _home(self, place: Place) -> Node:
         # A guest never moves.
         guest = self._guests.get(place.sandbox_id)
-        return guest.node if guest else await self._homes.of(place.sandbox_id)
+        return guest.node if guest else await self._homes.answering(place.sandbox_id)
 
     def _node(self, name: str) -> Node:
         if node := self._membership.named(name):
             return node
-        raise NodeDiedError(f"The kernel died: {NODE_DIED.cause}.")
+        raise node_died()
 
     def _locate(self, kernel_id: str) -> tuple[Node, str]:
         name, _, local_id = kernel_id.partition("/")
@@ -289,6 +297,13 @@ class RayKernelHost:
         if guest := self._guests.get(place.sandbox_id):
             self._guest_kernels[kernel_id] = guest, place
         return kernel_id
+
+    async def _execute(self, kernel_id: str, cell: Cell) -> Outcome:
+        node, local_id = self._locate(kernel_id)
+        outcome: Outcome = await self._ask(kernel_id, "host.execute", cell)
+        if outcome.exit:
+            node.kernel_ended(local_id, outcome.exit)
+        return outcome
 
     async def _ask(self, kernel_id: str, name: str, *args: Any) -> Any:
         node, local_id = self._locate(kernel_id)

@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from ....errors import ConfigError, WorkbenchError
 from ....tasks import Tasks
@@ -20,6 +20,10 @@ logger = logging.getLogger(__name__)
 _WATCH_EVERY_S = 1
 _RETRY_AFTER_S = 60
 _WAIT_FOR_NODE_S = 120
+# Rounds, not seconds, so that a pause of the server itself costs no node.
+_MAX_SILENT_ROUNDS = 60
+
+OnJoin = Callable[[Node, Holdings], Awaitable[None]]
 
 
 class Membership:
@@ -65,7 +69,7 @@ class Membership:
             if result:
                 raise result
 
-    async def start(self, on_join: Callable[[Node, Holdings], None]) -> list[tuple[Node, Holdings]]:
+    async def start(self, on_join: OnJoin) -> list[tuple[Node, Holdings]]:
         """Start every node, and watch for changes from then on. Returns what each held before any was started."""
         members = await self._first_members()
         exposure.check_allowed_hosts(self._plan.config.sandbox, self._members)
@@ -87,6 +91,7 @@ class Membership:
         await asyncio.gather(*map(self._retire, list(self._by_name.values())))
 
     async def _first_members(self) -> list[Member]:
+        _check_fetchers(self._plan)
         if members := await self._eligible():
             return members
         raise ConfigError(
@@ -116,9 +121,7 @@ class Membership:
         except WorkbenchError as error:
             return await self._give_up(node, error)
 
-    async def _start(
-        self, node: Node, held: Holdings, on_join: Callable[[Node, Holdings], None]
-    ) -> WorkbenchError | None:
+    async def _start(self, node: Node, held: Holdings, on_join: OnJoin) -> WorkbenchError | None:
         shares_machine = sum(member.hostname == node.member.hostname for member in self._members) > 1
         try:
             node.status = await node.call("start", self._plan, shares_machine)
@@ -126,7 +129,7 @@ class Membership:
             return await self._give_up(node, error)
         self._nodes[node.member.id] = node
         self._joining.discard(node.member.id)
-        on_join(node, held)
+        await on_join(node, held)
         self._joined.set()
         logger.info("Node %s takes sessions.", node)
         return None
@@ -137,7 +140,7 @@ class Membership:
         await self._retire(node)
         return _on(node, error)
 
-    async def _join(self, node: Node, before: Node | None, on_join: Callable[[Node, Holdings], None]) -> None:
+    async def _join(self, node: Node, before: Node | None, on_join: OnJoin) -> None:
         try:
             held = await self._prepare(node)
             failure = await self._start(node, held, on_join) if isinstance(held, Holdings) else held
@@ -149,9 +152,14 @@ class Membership:
                 before.settled.set()
                 await self._retire(before)
 
-    async def _watch(self, on_join: Callable[[Node, Holdings], None]) -> None:
+    async def _watch(self, on_join: OnJoin) -> None:
         while True:
             await asyncio.sleep(_WATCH_EVERY_S)
+            # Ray watches the node, and would never notice an agent that hangs.
+            for node in self.working():
+                node.silent_rounds += 1
+                if node.silent_rounds > _MAX_SILENT_ROUNDS:
+                    node.lose("its agent has stopped answering")
             try:
                 members = {member.id: member for member in await self._eligible()}
             except Exception as error:  # Ray raises many kinds while its head is away.
@@ -163,11 +171,25 @@ class Membership:
             for node_id in self._nodes.keys() - members.keys():
                 self._nodes[node_id].settled.set()
                 self._tasks.start(self._retire(self._nodes.pop(node_id)))
+            self._next_try = {node_id: at for node_id, at in self._next_try.items() if at > time.monotonic()}
             for member in members.values():
                 before = self._nodes.get(member.id)
-                is_due = member.id not in self._joining and self._next_try.get(member.id, 0) <= time.monotonic()
+                is_due = member.id not in self._joining and member.id not in self._next_try
                 if is_due and not (before and before.is_alive):
                     self._tasks.start(self._join(self._new_node(member), before, on_join))
+
+
+def _check_fetchers(plan: KernelPlan) -> None:
+    from ray.cloudpickle.cloudpickle import dumps
+
+    for fetcher in plan.fetchers:
+        try:
+            dumps(fetcher)
+        except Exception as error:  # A class can raise anything while it is pickled.
+            raise ConfigError(
+                f"The fetcher {type(fetcher).__name__} cannot be sent to Ray's nodes ({error}). "
+                "Have it open its clients and locks on first use."
+            ) from error
 
 
 def _on(node: Node, error: WorkbenchError) -> WorkbenchError:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncGenerator, AsyncIterable
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
 from typing import Any
 
 from ....errors import WorkbenchError
@@ -18,6 +18,10 @@ NODE_DIED = KernelExit("its node left the cluster", node_died=True)
 _STOP_TIMEOUT_S = 60
 # Each running cell is an open call, and an interrupt must never wait behind them.
 _OPEN_CALLS = 100_000
+
+
+def node_died() -> NodeDiedError:
+    return NodeDiedError("The session's node left the cluster. Try again.")
 
 
 class Node:
@@ -37,6 +41,9 @@ class Node:
         # Set once Ray has declared the node dead, or a new agent has been tried on it.
         self.settled = asyncio.Event()
         self.kernels: set[str] = set()
+        self.snapshots: set[str] = set()
+        # Its watcher's rounds since the agent last answered a poll.
+        self.silent_rounds = 0
         # New sessions whose kernel is not yet among `kernels`.
         self.expected = 0
         self._listener = listener
@@ -79,7 +86,7 @@ class Node:
             finally:
                 self._calls.discard(call)
         if not self.is_alive:
-            raise NodeDiedError(f"The kernel died: {NODE_DIED.cause}.")
+            raise node_died()
         if isinstance(answer, Failure):
             raise answer.error()
         return answer
@@ -90,22 +97,15 @@ class Node:
             await self.call(name, *args, **kwargs)
 
     async def read(self, name: str, *args: Any) -> AsyncGenerator[Any]:
-        number = await self.call("open_source", name, *args)
-        try:
+        async with self._stream("open_source", name, *args) as number:
             while (item := await self.call("streams.pull", number)) is not None:
                 yield item
-        finally:
-            self._tasks.start(self.tell("streams.close", number))
 
     async def write(self, name: str, *args: Any, items: AsyncIterable[Any]) -> Any:
-        number = await self.call("open_sink", name, *args)
-        try:
+        async with self._stream("open_sink", name, *args) as number:
             async for item in items:
                 await self.call("streams.push", number, item)
             return await self.call("streams.push", number, None)
-        finally:
-            # Waited for, so that a failed transfer has left nothing behind when the caller hears of it.
-            await self._tasks.finish(self.tell("streams.close", number))
 
     def add_kernel(self, local_id: str) -> str:
         self.kernels.add(local_id)
@@ -143,12 +143,28 @@ class Node:
             self.lose()
             await self._tasks.wait()
 
+    @contextlib.asynccontextmanager
+    async def _stream(self, *request: Any) -> AsyncIterator[int]:
+        """Yields its number. The agent opens it even if the caller is cancelled meanwhile, so it is always closed."""
+
+        async def close() -> None:
+            with contextlib.suppress(WorkbenchError):
+                await self.call("streams.close", await opening)
+
+        opening = asyncio.create_task(self.call(*request))
+        try:
+            yield await asyncio.shield(opening)
+        finally:
+            # Waited for, so that a failed transfer has left nothing behind when the caller hears of it.
+            await self._tasks.finish(close())
+
     async def _poll(self) -> None:
         while self.is_alive:
             try:
                 events, status = await self.call("poll")
             except WorkbenchError as error:
                 return self.lose(str(error))
+            self.silent_rounds = 0
             if status:
                 self.status = status
             for event in events:
