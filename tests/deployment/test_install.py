@@ -167,6 +167,12 @@ async def test_the_dockerfiles_steps_give_a_closed_server_that_starts_offline(pr
     init("docker")
     image.build(project / "deployment/docker/Dockerfile", project)
 
+    # A new volume hides whatever the build left there. Kubernetes and Container Apps make an empty one open to all.
+    volume = Path(image.env["AGORA_STATE_DIR"])
+    shutil.rmtree(volume, ignore_errors=True)
+    volume.mkdir(parents=True)
+    volume.chmod(0o777)
+
     (image.workdir / "open.yaml").write_text("name: test")
     unprotected = [part.replace("workbench.yaml", "open.yaml") for part in image.commands["CMD"]]
     refused = subprocess.run(unprotected, cwd=image.workdir, env=image.env, capture_output=True, text=True, timeout=120)
@@ -187,3 +193,18 @@ async def test_the_dockerfiles_steps_give_a_closed_server_that_starts_offline(pr
                 assert (await http.get("/health")).json()["isolation"] == "uid"
                 assert await agent.output("import os; os.getuid() != 0") == "True"
     assert subprocess.run(image.commands["HEALTHCHECK"], env=image.env, capture_output=True).returncode == 1
+
+
+async def test_the_activity_pages_command_is_closed(project, tmp_path):
+    init("activity-ui")
+    dockerfile, port = Path("deployment/activity_ui/Dockerfile").read_text(), free_port()
+    command = re.search("^CMD (.*)", dockerfile, re.MULTILINE)[1].replace("0.0.0.0", "127.0.0.1")
+    program, *arguments = json.loads(command.replace("8030", str(port)))
+    command = [Path(sys.executable).with_name(program), *arguments]
+    env = os.environ | dict(re.findall(r"(AGORA_\w+)=(\S+)", dockerfile)) | {"AGORA_STATE_DIR": str(tmp_path / "state")}
+    refused = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
+    assert (refused.returncode, "auth" in refused.stderr) == (1, True)
+    async with started(
+        command, port, tmp_path / "log", env=env | {"AGORA_AUTH": f"{{tokens: {{bo: {TOKEN}}}}}"}
+    ) as http:
+        assert (await http.get("/metrics")).status_code == 401

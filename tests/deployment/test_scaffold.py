@@ -71,7 +71,7 @@ def test_the_files_follow_the_users_server_without_needing_its_secrets(project):
     assert compose["name"] == yaml.safe_load(text("kubernetes/Chart.yaml"))["name"] == "weather-lab"
     assert compose["services"]["server"]["volumes"][0]["target"] == "/app/state"
     assert "mountPath: '/app/state'" in text("azure/main.bicep")
-    assert {"state", "**/.env"} <= set(text("docker/Dockerfile.dockerignore").splitlines())
+    assert {"state", "**/*.env"} <= set(text("docker/Dockerfile.dockerignore").splitlines())
     assert text("docker/.env.example").endswith("# ANN_TOKEN=\n# GIT_TOKEN=\n# SHARE=\n")
 
 
@@ -85,6 +85,36 @@ def test_a_python_program_is_deployed_without_being_run(project):
     assert ".whl[azure,conda]" in dockerfile
     subprocess.run(re.search("RUN (grep.*);", dockerfile)[1], shell=True, check=True)
     assert Path("requirements.image.txt").read_text() == "rich\n"
+
+
+def test_what_the_folders_own_dockerignore_lists_stays_out_of_the_image(project):
+    Path("workbench.yaml").write_text("name: a")
+    Path(".dockerignore").write_text("# Mine\nkeys\n**/*.whl\n")
+    deploy.init("docker", ".")
+    patterns = Path("docker/Dockerfile.dockerignore").read_text().splitlines()
+    [wheel] = Path("docker").glob("*.whl")
+    assert patterns.index("keys") < patterns.index("**/*.whl") < patterns.index(f"!{wheel}")
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("workbench.yaml", "name: a\nkernel_host:\n  type: ray"),
+        ("workbench.yaml", '{"name": "a", "kernel_host": {"type": "ray"}}'),
+        ("server.py", "import agora_workbench\nServerConfig(kernel_host={'type': 'ray'})\nserver.main()"),
+    ],
+)
+def test_an_image_for_ray_builds_without_a_cluster(project, capsys, name, content):
+    Path(name).write_text(content)
+    assert cli.main(["deploy", "init"]) == 0
+    assert re.fullmatch("warning: these files start no Ray cluster.*\n", capsys.readouterr().err)
+    assert ".whl[azure,ray]" in text("docker/Dockerfile") and "warm" not in text("docker/Dockerfile")
+
+
+def test_a_program_that_will_not_take_the_images_flags_is_pointed_out(project, capsys):
+    Path("server.py").write_text("import agora_workbench\nasyncio.run(server.run_http())")
+    assert cli.main(["deploy", "init"]) == 0
+    assert "server.main()" in capsys.readouterr().err
 
 
 def test_a_program_that_uses_entra_is_warmed_without_real_ids(project):

@@ -99,10 +99,8 @@ def _run_init(args: argparse.Namespace) -> int:
     print(*(f"  {path}" for path in written), "\nNext:", sep="\n")
     for target in FOLDERS if args.target == "all" else [args.target]:
         print(f"  {target}: {_NEXT_STEPS[target].format(shlex.quote(str(Path(args.output_dir, FOLDERS[target]))))}")
-    for path in project.paths_outside:
-        print(
-            f"warning: the image will not have {path}. Move it beside the server's file, or mount it.", file=sys.stderr
-        )
+    for warning in project.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
     return 0
 
 

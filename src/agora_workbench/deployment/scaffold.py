@@ -88,6 +88,8 @@ def _command_values(project: Project) -> dict[str, str]:
     warm = ["python", file, "--warm"] if project.is_program else ["agora-workbench", "warm", file]
     if project.needs_entra_ids:  # the program makes its auth_config even when it only warms
         warm = ["ENTRA_CLIENT_ID=unused", "ENTRA_TENANT_ID=unused", *warm]
+    if "ray" in project.extras:  # warming would need the cluster
+        warm = ["echo", "Each Ray node does this when it joins."]
     mounts = [f"--mount=type=secret,id={name},env={name}" for name in project.build_variables]
     has_requirements = project.file is not None and project.file.with_name("requirements.txt").is_file()
     return {
@@ -115,6 +117,7 @@ def _context_values(project: Project, output_dir: Path, state_dir: str) -> dict[
     ignored = [_literal_pattern(posixpath.relpath(state_dir, APP))] if state_dir.startswith(f"{APP}/") else []
     if inside and output_dir != home and project.file:
         ignored += [os.path.relpath(output_dir / folder, home) for folder in FOLDERS.values()]
+    if inside and project.file:
         ignored += [f"!{path}" for path in wheel_files]
 
     compose, shell = [], []
@@ -127,6 +130,8 @@ def _context_values(project: Project, output_dir: Path, state_dir: str) -> dict[
     sources = [f'  "{name}": {{environment: "{name}"}}' for name in secrets]
     return {
         "copy_wheel": f"COPY {'' if inside else '--from=workbench '}{_json([*wheel_files, '/tmp/'])}",
+        # Docker reads our list in place of the folder's own.
+        "own_ignored": "\n".join(project.ignored),
         "ignored": "\n".join(ignored),
         "context_compose": _json(context.replace("$", "$$")),
         "dockerfile_compose": _json(os.path.normpath(f"{way_back}/Dockerfile").replace("$", "$$")),
