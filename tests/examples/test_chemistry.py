@@ -31,6 +31,7 @@ async def agent(science):
         (SUCROSE, "C12H22O11", 342.30),
         (" O\n", "H2O", 18.015),
         ("[Na+].[Cl-]", "ClNa", 58.44),
+        ("[2H]O[2H]", "D2O", 20.028),
     ],
 )
 async def test_formulas_and_weights_are_the_published_ones(agent, smiles, formula, weight):
@@ -60,6 +61,7 @@ async def test_spellings_of_one_molecule_have_one_canonical_form(agent):
         ("find_similar_molecules('CCO', ['CCO'], 70)", "from 0 to 1"),
         ("cluster_molecules(['C'] * 10_001)", "10,000 molecules"),
         ("draw_molecules(['CCO', 'x'])", "not valid SMILES"),
+        ("draw_molecules(['C', 'O'], legends='ab')", "2, not 1"),
     ],
 )
 async def test_bad_input_is_explained(agent, call, message):
@@ -76,6 +78,12 @@ async def test_bad_input_is_explained(agent, call, message):
         ("CCN(CC)CC(=O)C", {"tertiary_amine": 1, "ketone": 1}),
         ("CC(=O)OC(C)=O", {"anhydride": 1}),
         ("NC(N)=O", {"urea": 1}),
+        ("[NH3+]CC(=O)[O-]", {"primary_amine": 1, "carboxylic_acid": 1}),
+        ("CC(=O)OCC[N+](C)(C)C.[Cl-]", {"ester": 1, "quaternary_ammonium": 1}),
+        (CAFFEINE, {"amide": 1, "urea": 1, "aromatic_nitrogen": 4}),
+        ("O=c1ccc2ccccc2o1", {"ester": 1, "benzene_ring": 1}),
+        ("CSC(=O)CC(=O)Cl", {"thioester": 1, "acyl_halide": 1}),
+        ("OC(=O)O.CS(C)=O.COP(=O)(O)[O-]", {"carbonate": 1, "sulfoxide": 1, "phosphate": 1}),
     ],
 )
 async def test_functional_groups(agent, smiles, groups):

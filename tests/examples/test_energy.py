@@ -79,6 +79,32 @@ run_power_flow(n)
     # With no resistance and no reactive load, V⁴ - V² + (P x / U²)² = 0 in per unit.
     assert flow["min_voltage_pu"]["b"] == approx(math.sqrt((1 + math.sqrt(1 - 4 * 0.2**2)) / 2), abs=1e-5)
     assert flow["overloaded_lines"] == ["ab"]
+    assert flow["overloaded_generators"] == []
+    code = "n.generators['p_nom'] = 99.0\nrun_power_flow(n)['overloaded_generators']"
+    assert await value(agent, code) == ["g"]
+
+
+@pytest.mark.parametrize("call", ["run_power_flow(n)", "run_power_flow(n, 'dc')", "run_optimal_power_flow(n)"])
+async def test_an_outage_that_cuts_off_a_load_is_not_solved_without_it(agent, call):
+    outage = "n.lines.loc[['ac', 'bc'], 'active'] = False\n"
+    assert "cut off from every generator: ['c']" in await error(agent, TRIANGLE + outage + call)
+
+
+async def test_a_link_supplies_a_bus_that_has_no_line(agent):
+    code = """n.lines.loc[['ac', 'bc'], 'active'] = False
+n.add('Link', 'cable', bus0='a', bus1='c', p_nom=200)
+run_optimal_power_flow(n)['objective']"""
+    assert await value(agent, TRIANGLE + code) == approx(720 * 20)
+
+
+async def test_a_dated_series_is_matched_by_time_and_costs_are_those_of_the_solution(agent):
+    code = """import pandas as pd
+hourly = pd.Series(range(24), pd.date_range('2025-01-01', periods=24, freq='h'))[::-1] + 10
+run_optimal_power_flow(add_time_series(n, [{'name': 'city', 'attribute': 'p_set', 'values': hourly}]))
+solved = n.loads_t.p['city'].tolist()
+n.loads_t.p_set *= 2
+[solved, analyze_costs(n)['cost_per_mwh']]"""
+    assert await value(agent, TRIANGLE + code) == [[10, 13], approx(20 + 600 / (3 * 23))]
 
 
 async def test_the_ieee_14_bus_case_has_its_published_solution(agent):
@@ -150,6 +176,9 @@ run_optimal_power_flow(n)['objective']
         ("add_components(n, [{'name': 'd', 'v_nom': '110 kV'}])", "must be a number"),
         ("add_time_series(n, [{'name': 'city', 'attribute': 'p_set', 'values': [1]}])", "needs 2 numbers"),
         ("add_time_series(n, [{'name': 'town', 'attribute': 'p_set', 'values': [1, 2]}])", "no component named"),
+        ("add_time_series(n, [{'name': 'gas', 'attribute': 'p_max_pu', 'values': [80, 90]}])", "1 is 100%"),
+        ("add_components(n, storage_units=[{'name': 's', 'bus': 'a', 'efficiency_store': 90}])", "1 is 100%"),
+        ("define_network('backwards', freq='-1h')", "a length of time"),
         ("run_power_flow(n, 'fast')", "'ac' or 'dc'"),
         ("run_capacity_expansion(n)", "Nothing can be built"),
         ("analyze_costs(n)", "no solution"),

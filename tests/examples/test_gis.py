@@ -91,6 +91,56 @@ square = shapes(shapely.box(495_000, 0, 505_000, 10_000), None, crs='EPSG:32632'
     assert (area, crs, shrunk) == (approx(2 * 111.42 + math.pi, rel=1e-3), 3857, approx(64, rel=1e-3))
 
 
+@pytest.mark.parametrize("crs", ["EPSG:4326", "EPSG:3832"])
+async def test_a_track_across_the_antimeridian_goes_the_short_way(agent, crs):
+    area, met = await value(
+        agent,
+        f"""
+track = reproject(shapes('LINESTRING (179 0, -179 0)'), {crs!r})
+places = shapes(*(shapely.box(x, -1, x + 0.2, 1) for x in (179.5, 0, -179.5)))
+[measure_layer(buffer_layer(track, 10_000))['area_km2'].item(), spatial_join(places, track).index.tolist()]
+""",
+    )
+    assert (area, met) == (approx(222.64 * 20 + math.pi * 10**2, rel=1e-3), [0, 2])
+
+
+async def test_the_equator_goes_round_and_a_pacific_square_has_four_sides(agent):
+    code = "spatial_join(load_layer(catalog('countries')), shapes('LINESTRING (-180 0, 180 0)'))['name'].tolist()"
+    assert {"Ecuador", "Kenya", "Indonesia"} <= set(await value(agent, code))
+    code = "measure_layer(reproject(shapes(shapely.box(179.5, 0, 180.5, 1)), 'EPSG:3832'))['length_km'].item()"
+    assert await value(agent, code) == approx(2 * (111.31 + 110.57), rel=1e-3)
+
+
+async def test_a_wide_box_and_an_outline_that_crosses_itself(agent):
+    code = "rows = measure_layer(shapes(shapely.box(-170, 0, 170, 1), 'POLYGON ((0 0, 1 1, 1 0, 0 1, 0 0))'))\n"
+    box, bow_tie = await value(agent, code + "rows[['area_km2', 'length_km']].to_numpy().tolist()")
+    assert box == approx([340 * 12_308.46, 2 * (340 * 111.31 + 110.57)], rel=1e-3)
+    assert bow_tie[0] == approx(12_308.46 / 2, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "name;lat;lon\nKöln;50,94;6,96\nAtlantis;;\n".encode("cp1252"),
+        "name,Lat, Long\nKöln,50.94, 6.96\nAtlantis,NA, \n".encode("utf-8-sig"),
+        b'wkt\nPOINT (6.96 50.94)\n""\n',
+    ],
+)
+async def test_csv_files_as_spreadsheets_save_them(agent, content):
+    code = f"open('places.csv', 'wb').write({content!r})\nplaces = load_layer('places.csv')\n"
+    found = await value(agent, code + "[[p and p.wkt for p in places.geometry], places.get('name', ['Köln'])[0]]")
+    assert found == [["POINT (6.96 50.94)", None], "Köln"]
+
+
+async def test_utm_suits_a_raster_and_a_map_over_the_whole_world(agent):
+    code = "describe_raster(reproject_raster(catalog('elevation'), 'utm', 'utm.tif'))['crs']"
+    assert await value(agent, code) == "EPSG:32616"
+    drawn = await agent.run(
+        "draw_map(reproject(shapes('POINT (13 52)'), 'utm'), background=load_layer(catalog('countries')))"
+    )
+    assert (drawn["success"], drawn["stderr"]) == (True, "")
+
+
 async def test_a_join_finds_each_citys_country_across_coordinate_systems(agent):
     found, crs = await value(
         agent,
@@ -130,6 +180,8 @@ table = zonal_statistics(zones, 'grid.tif')[['count', 'min', 'max', 'sum', 'mean
         ("layer_from_table([{'east': 1, 'north': 2}])", "['east', 'north']"),
         ("measure_layer(gpd.GeoDataFrame(geometry=[shapely.Point(0, 0)]))", "no coordinate system"),
         ("buffer_layer(shapes('POINT (0 0)'), 1e9)", "5,000,000 metres"),
+        ("layer_from_table([{'lon': '6°57′E', 'lat': 50}])", "decimal numbers"),
+        ("reproject(shapes('POINT (0 0)')[:0], 'utm')", "no features"),
         ("load_layer('nowhere.geojson')", "search_data"),
         ("zonal_statistics(shapes('POINT (0 0)'), catalog('elevation'), band=2)", "1 to 1"),
         ("draw_map(shapes('POINT (0 0)'), column='height')", "no column 'height'"),

@@ -35,9 +35,10 @@ def draw_molecules(
     if not entries or columns < 1:
         raise ValueError("Give at least one molecule and one column.")
     molecules = [entry.molecule for entry in entries]
+    legends = [legends] if isinstance(legends, str) else legends
     captions = [""] * len(molecules) if legends is None else [str(legend) for legend in legends]
     if len(captions) != len(molecules):
-        raise ValueError(f"There are {len(molecules)} molecules but {len(captions)} legends.")
+        raise ValueError(f"Give one legend for each molecule: {len(molecules)}, not {len(captions)}.")
     marked = None
     if highlight:
         if (pattern := Chem.MolFromSmarts(highlight)) is None:

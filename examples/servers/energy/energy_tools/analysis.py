@@ -34,7 +34,7 @@ def analyze_costs(network: pypsa.Network) -> dict:
             capital = capital.add(costs.groupby(component.static.get("carrier", lambda _: "AC")).sum(), fill_value=0)
     costs = pd.DataFrame({"operating_cost": operating, "capital_cost": capital}).fillna(0.0)
     costs = costs.groupby(lambda carrier: carrier.strip("-") or "unspecified").sum()
-    loads = network.get_switchable_as_dense("Load", "p_set").loc[:, network.loads["active"]]
+    loads = network.loads_t.p.filter(network.loads.index[network.loads["active"]])
     demand = network.snapshot_weightings.generators @ loads.sum(axis=1)
     total = costs.to_numpy().sum()
     summary = {"total_cost": total, **costs.sum(), "demand_mwh": demand, "cost_per_mwh": total / (demand or pd.NA)}

@@ -11,6 +11,8 @@ import pypsa
 from ._components import check_choice, check_network, forget_results, inputs
 
 _MAX_SNAPSHOTS = 1_000_000
+_FRACTIONS = {"p_max_pu", "p_min_pu", "s_max_pu", "efficiency_store", "efficiency_dispatch", "standing_loss"}
+_MAX_FRACTION = 2  # Ratings can be exceeded a little.
 
 
 def define_network(name: str, snapshots: int = 24, start: str = "2025-01-01", freq: str = "h") -> pypsa.Network:
@@ -31,6 +33,8 @@ def define_network(name: str, snapshots: int = 24, start: str = "2025-01-01", fr
     if not 1 <= snapshots <= _MAX_SNAPSHOTS or snapshots != int(snapshots):
         raise ValueError(f"snapshots must be a whole number from 1 to {_MAX_SNAPSHOTS:,}, not {snapshots}.")
     edges = pd.date_range(start, periods=int(snapshots) + 1, freq=freq)
+    if edges[1] <= edges[0]:
+        raise ValueError(f"freq must be a length of time, such as 'h' or '15min', not {freq!r}.")
     network = pypsa.Network(name=name)
     network.set_snapshots(edges[:-1])
     hours = ((edges[1:] - edges[:-1]) / pd.Timedelta(hours=1)).to_numpy()
@@ -103,7 +107,8 @@ def add_time_series(network: pypsa.Network, profiles: list) -> pypsa.Network:
         network: The network to change. After an error it is as it was.
         profiles: Dicts of name, attribute, and values with one number for each snapshot. Usual attributes are a
             load's "p_set" (MW) and a generator's "p_max_pu" (0 to 1). Add component ("loads", "generators", ...)
-            if two kinds share the name.
+            if two kinds share the name. A series whose index has every snapshot is matched by time; other values
+            are taken in order.
 
     Returns:
         The same network.
@@ -119,7 +124,7 @@ def add_time_series(network: pypsa.Network, profiles: list) -> pypsa.Network:
             raise ValueError("Each profile is a dict such as {'name': 'city', 'attribute': 'p_set', 'values': [...]}.")
         name, attribute = str(profile["name"]), profile["attribute"]
         table = _table_of(network, name, attribute, profile.get("component"))
-        checked.append((table, attribute, name, _series(network, profile["values"], f"{attribute} of {name!r}")))
+        checked.append((table, attribute, name, _series(network, attribute, profile["values"], name)))
     forget_results(network)
     for table, attribute, name, values in checked:
         network.components[table].dynamic[attribute][name] = values
@@ -137,7 +142,7 @@ def _records(network: pypsa.Network, table: str, rows: list | pd.DataFrame) -> l
         for key, value in row.items():
             check_choice(key, attributes.index, f"attribute of {table} named")
             if np.ndim(value) or not pd.isna(value):  # A blank cell keeps the default.
-                record[key] = _value(network, attributes.loc[key], value, f"{key} of {row['name']!r}")
+                record[key] = _value(network, attributes.loc[key], value, row["name"])
         if "name" not in record or record["name"] in taken:
             raise ValueError(f"The name {row['name']!r} is blank or already in {table}. Choose another.")
         taken.add(record["name"])
@@ -145,27 +150,40 @@ def _records(network: pypsa.Network, table: str, rows: list | pd.DataFrame) -> l
     return records
 
 
-def _value(network: pypsa.Network, attribute: pd.Series, value: object, label: str) -> object:
+def _value(network: pypsa.Network, attribute: pd.Series, value: object, owner: str) -> object:
+    label = f"{attribute.name} of {owner!r}"
     if np.ndim(value):
         if not attribute["varying"]:
             raise ValueError(f"{label} takes one value.")
-        return _series(network, value, label)
+        return _series(network, attribute.name, value, owner)
     if attribute["typ"] is bool and value not in (True, False):
         raise ValueError(f"{label} must be True or False, not {value!r}.")
     try:
-        return attribute["typ"](value)
+        value = attribute["typ"](value)
     except (TypeError, ValueError):
         raise ValueError(f"{label} must be a number, not {value!r}.") from None
+    _check_fraction(attribute.name, value, label)
+    return value
 
 
-def _series(network: pypsa.Network, values: object, label: str) -> np.ndarray:
+def _series(network: pypsa.Network, attribute: str, values: object, owner: str) -> np.ndarray:
+    label = f"{attribute} of {owner!r}"
+    if isinstance(values, pd.Series) and values.index.is_unique and network.snapshots.isin(values.index).all():
+        values = values[network.snapshots]
     try:
         series = np.array(values, dtype=float)
     except (TypeError, ValueError):
         series = np.array([math.nan])
     if series.shape != (len(network.snapshots),) or not np.isfinite(series).all():
         raise ValueError(f"{label} needs {len(network.snapshots)} numbers, one for each snapshot, with no gaps.")
+    _check_fraction(attribute, series, label)
     return series
+
+
+def _check_fraction(attribute: str, values: object, label: str) -> None:
+    """A percentage or a figure in MW would be solved without complaint, as a far larger plant."""
+    if attribute in _FRACTIONS and (highest := np.max(values)) > _MAX_FRACTION:
+        raise ValueError(f"{label} is a fraction, where 1 is 100%, but it reaches {highest:g}.")
 
 
 def _add(network: pypsa.Network, table: str, rows: list[dict]) -> None:

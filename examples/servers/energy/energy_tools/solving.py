@@ -27,8 +27,9 @@ def run_power_flow(network: pypsa.Network, method: str = "ac") -> dict:
         method: "ac" (Newton-Raphson, with losses and voltages) or "dc" (linear).
 
     Returns:
-        converged, losses_mwh, generation_mwh, peak_flow_mw, line_loading, overloaded_lines, and min_voltage_pu and
-        max_voltage_pu for each bus. Time series are in network.lines_t and network.buses_t.
+        converged, losses_mwh, generation_mwh, peak_flow_mw, line_loading, overloaded_lines, overloaded_generators
+        (above their p_nom), and min_voltage_pu and max_voltage_pu for each bus. Time series are in network.lines_t
+        and network.buses_t.
 
     Requires: energy.components_added
     Produces: energy.network_solved
@@ -38,6 +39,7 @@ def run_power_flow(network: pypsa.Network, method: str = "ac") -> dict:
     if (method := str(method).lower()) not in ("ac", "dc"):
         raise ValueError(f"method is {method!r}. Choose 'ac' or 'dc'.")
     _check_supply(network)
+    _check_islands(network, ("lines", "transformers"), ("generators", "storage_units"), every_bus=method == "ac")
     _check_reactances(network)
     with _last_dispatch_as_set_points(network):
         forget_results(network)
@@ -51,13 +53,15 @@ def run_power_flow(network: pypsa.Network, method: str = "ac") -> dict:
             )
     losses = sum((each.p0 + each.p1).sum(axis=1) for each in (network.lines_t, network.transformers_t))
     voltages = network.get_switchable_as_dense("Bus", "v_mag_pu_set") if method == "dc" else network.buses_t.v_mag_pu
-    flows = _flows(network)
+    flows, ratings = _flows(network), capacity(network, "generators")
+    excess = network.generators_t.p.max() - ratings.where(ratings > 0)
     return {
         "converged": True,
         "method": method,
         "losses_mwh": round(float(losses @ network.snapshot_weightings.generators), 6) + 0.0,
         **flows,
         "overloaded_lines": [line for line, loading in flows["line_loading"].items() if loading > 1],
+        "overloaded_generators": list(excess.index[excess > 1e-6]),
         "min_voltage_pu": plain(voltages.min()),
         "max_voltage_pu": plain(voltages.max()),
     }
@@ -113,6 +117,7 @@ def run_capacity_expansion(network: pypsa.Network) -> dict:
 
 def _optimize(network: pypsa.Network) -> float:
     _check_supply(network)
+    _check_islands(network, ("lines", "transformers", "links"), ("generators", "storage_units", "stores"))
     grid = nx.MultiGraph(list(zip(network.lines["bus0"], network.lines["bus1"], strict=True)))
     if grid and not nx.is_forest(grid):
         _check_reactances(network)
@@ -153,6 +158,28 @@ def _flows(network: pypsa.Network) -> dict:
 def _check_supply(network: pypsa.Network) -> None:
     if network.generators.empty and network.storage_units.empty:
         raise ValueError("The network has no generators. Add some with add_components.")
+
+
+def _check_islands(
+    network: pypsa.Network, branches: tuple[str, ...], sources: tuple[str, ...], every_bus: bool = False
+) -> None:
+    """PyPSA's linear flow leaves a cut-off load out without a word, and its other solvers fail obscurely."""
+
+    def active(table: str) -> pd.DataFrame:
+        return network.components[table].static.query("active")
+
+    grid = nx.Graph()
+    grid.add_nodes_from(network.buses.index)
+    for rows in map(active, branches):
+        for end in rows.filter(regex=r"^bus[1-9]\d*$"):  # A link can have several outputs.
+            grid.add_edges_from(rows.loc[rows[end] != "", ["bus0", end]].itertuples(index=False))
+    supplied = {bus for table in sources for bus in active(table)["bus"]}
+    dark = {bus for island in nx.connected_components(grid) if supplied.isdisjoint(island) for bus in island}
+    if dark := sorted(dark if every_bus else dark & set(active("loads")["bus"])):
+        raise ValueError(
+            f"These buses are cut off from every generator: {dark[:10]}. Connect them, give them a generator, or "
+            "remove them. analyze_topology lists the islands."
+        )
 
 
 def _check_reactances(network: pypsa.Network) -> None:

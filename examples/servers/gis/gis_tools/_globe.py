@@ -18,16 +18,35 @@ def check_layer(layer: object) -> None:
         raise ValueError("The layer has no coordinate system. Say which it is in, as in layer.set_crs('EPSG:4326').")
 
 
+def chosen_crs(crs: str, place: gpd.GeoSeries) -> pyproj.CRS:
+    """The system that `crs` names, where "utm" is the zone at the centre of `place`."""
+    if str(crs).lower() != "utm":
+        return pyproj.CRS.from_user_input(crs)
+    if np.isnan(place.total_bounds).any():
+        raise ValueError("The layer has no features, so it lies in no UTM zone.")
+    return place.estimate_utm_crs()
+
+
+def untangled(layer: gpd.GeoDataFrame) -> gpd.GeoSeries:
+    """The geometry, with outlines that cross themselves resolved, and lines in degrees cut at the antimeridian."""
+    shapes = layer.geometry.array.copy()
+    broken = ~shapes.is_valid & layer.geom_type.isin(["Polygon", "MultiPolygon"]).to_numpy()
+    shapes[broken] = shapes[broken].make_valid()
+    if layer.crs.is_geographic:
+        shapes = [_short_way(shape) for shape in shapes]
+    return gpd.GeoSeries(shapes, index=layer.index, crs=layer.crs)
+
+
 def densified(layer: gpd.GeoDataFrame) -> gpd.GeoSeries:
     """The geometry with a vertex every 10 km or so, so that straight edges can bend in another projection."""
-    return layer.geometry.segmentize(0.1 if layer.crs.is_geographic else 10_000)
+    return untangled(layer).segmentize(0.1 if layer.crs.is_geographic else 10_000)
 
 
 def in_degrees(layer: gpd.GeoDataFrame) -> gpd.GeoSeries:
     shapes = densified(layer).to_crs(DEGREES)
     if layer.crs.is_geographic:
         return shapes
-    return gpd.GeoSeries([_mended(shape) for shape in shapes], index=shapes.index, crs=DEGREES)
+    return gpd.GeoSeries([_mended(_short_way(shape)) for shape in shapes], index=shapes.index, crs=DEGREES)
 
 
 def buffered(shape: shapely.Geometry | None, metres: float) -> shapely.Geometry | None:
@@ -50,6 +69,21 @@ def _buffered_part(part: shapely.Geometry, metres: float) -> shapely.Geometry:
 
     flat = shapely.make_valid(shapely.transform(part, flatten)).buffer(metres, quad_segs=64)
     return flat if flat.is_empty else _mended(shapely.transform(flat.segmentize(10_000), restore))
+
+
+def _short_way(shape: shapely.Geometry | None) -> shapely.Geometry | None:
+    """A track that steps from 179° to -179° has crossed the antimeridian, and not gone round the world."""
+    if shape is None or "LineString" not in shape.geom_type or not np.ptp(shape.bounds[::2]) > 180:
+        return shape
+    pieces = []
+    for part in shapely.get_parts(shape):
+        longitudes, latitudes = shapely.get_coordinates(part).T
+        unwrapped = np.unwrap(longitudes, period=360)
+        # One that only joins -180° to 180°, as the equator does, goes round.
+        line = shapely.linestrings(unwrapped if np.ptp(unwrapped) else longitudes, latitudes)
+        turns = range(int((line.bounds[0] + 180) // 360), int((line.bounds[2] + 180) // 360) + 1)
+        pieces += [translate(line, -360 * turn).intersection(_WORLD) for turn in turns]
+    return shapely.union_all(pieces)
 
 
 def _mended(shape: shapely.Geometry | None) -> shapely.Geometry | None:

@@ -4,7 +4,7 @@ import geopandas as gpd
 import numpy as np
 import shapely
 
-from ._globe import DEGREES, ELLIPSOID, buffered, check_layer, in_degrees
+from ._globe import DEGREES, ELLIPSOID, buffered, check_layer, densified, in_degrees, untangled
 
 _EQUAL_AREA = "+proj=cea +ellps=WGS84 +over"
 _MAX_BUFFER_M = 5_000_000
@@ -30,7 +30,7 @@ def measure_layer(layer: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     """Add each feature's true area and length, whatever the layer's coordinate system.
 
     Args:
-        layer: The layer.
+        layer: A polygon's edges are straight in its system, so one across the antimeridian runs from 179 to 181.
 
     Returns:
         A copy with area_km2, and length_km: a line's shortest route through its vertices, or a polygon's outline.
@@ -41,7 +41,8 @@ def measure_layer(layer: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     """
     check_layer(layer)
     areas = in_degrees(layer).to_crs(_EQUAL_AREA).area
-    lengths = [_length(shape) for shape in layer.geometry.to_crs(DEGREES)]
+    outlines = np.where(areas > 0, densified(layer).to_crs(DEGREES).array, layer.geometry.to_crs(DEGREES).array)
+    lengths = [_length(shape) for shape in outlines]
     return layer.assign(area_km2=areas.to_numpy() / 1e6, length_km=np.array(lengths) / 1e3)
 
 
@@ -86,11 +87,10 @@ def spatial_join(
         raise ValueError(f"how is {how!r}. Choose 'inner' or 'left'.")
     # An earlier join leaves this column, and GeoPandas refuses to make it twice.
     left, right = (layer.drop(columns="index_right", errors="ignore") for layer in (left, right))
-    if left.crs == right.crs:
-        return left.sjoin(right, how=how, predicate=predicate)
     # Degrees can hold any layer, where a local projection would tear a worldwide one.
-    left_degrees, right_degrees = (layer.set_geometry(in_degrees(layer).array) for layer in (left, right))
-    joined = left_degrees.assign(_row=range(len(left))).sjoin(right_degrees, how=how, predicate=predicate)
+    prepare = untangled if left.crs == right.crs else in_degrees
+    left_ready, right_ready = (layer.set_geometry(prepare(layer).array) for layer in (left, right))
+    joined = left_ready.assign(_row=range(len(left))).sjoin(right_ready, how=how, predicate=predicate)
     return joined.set_geometry(left.geometry.array[joined.pop("_row").to_numpy()], crs=left.crs)
 
 

@@ -1,5 +1,6 @@
 """Getting vector data in, and changing its coordinate system."""
 
+import io
 from pathlib import Path
 
 import geopandas as gpd
@@ -7,9 +8,9 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from ._globe import DEGREES, check_layer
+from ._globe import DEGREES, check_layer, chosen_crs
 
-_COORDINATE_COLUMNS = [("longitude", "latitude"), ("lon", "lat"), ("lng", "lat"), ("x", "y")]
+_COORDINATE_COLUMNS = [("longitude", "latitude"), ("lon", "lat"), ("long", "lat"), ("lng", "lat"), ("x", "y")]
 
 
 def load_layer(path: str | Path, crs: str | None = None) -> gpd.GeoDataFrame:
@@ -25,9 +26,7 @@ def load_layer(path: str | Path, crs: str | None = None) -> gpd.GeoDataFrame:
     if not Path(path).exists():
         raise FileNotFoundError(f"There is no file {str(path)!r}. Find data with search_data, or upload it.")
     if Path(path).suffix.lower() in (".csv", ".tsv"):
-        # Only an empty cell is missing: NA is Namibia.
-        table = pd.read_csv(path, sep=None, engine="python", encoding="utf-8-sig", keep_default_na=False, na_values="")
-        return layer_from_table(table, crs=crs or DEGREES)
+        return layer_from_table(_read_table(Path(path)), crs=crs or DEGREES)
     layer = gpd.read_file(path)
     if crs and getattr(layer, "crs", crs) is None:
         layer = layer.set_crs(crs)
@@ -42,7 +41,7 @@ def layer_from_table(
 
     Args:
         table: A data frame or list of dicts, with a "geometry" column of WKT or with coordinate columns.
-        x: The longitude or easting column. Default: longitude, lon, lng or x.
+        x: The longitude or easting column. Default: longitude, lon, long, lng or x.
         y: The latitude or northing column. Default: latitude, lat or y.
         crs: The system that the coordinates are in.
 
@@ -63,7 +62,7 @@ def layer_from_table(
             x, y = next(pairs, (None, None))
         if x not in table or y not in table:
             raise ValueError(f"Name the coordinate columns with x and y. The table has {list(table.columns)[:30]}.")
-        points = table[[x, y]].astype(float).to_numpy()
+        points = np.column_stack([_coordinates(table[x]), _coordinates(table[y])])
         shapes = np.where(np.isnan(points).any(axis=1), None, shapely.points(points))
     layer = gpd.GeoDataFrame(table, geometry=list(shapes), crs=crs)
     if layer.crs.is_geographic and (np.abs(shapely.get_coordinates(layer.geometry)) > (360, 90)).any():
@@ -83,9 +82,30 @@ def reproject(layer: gpd.GeoDataFrame, crs: str) -> gpd.GeoDataFrame:
     Affordances: projection, convert coordinates, datum
     """
     check_layer(layer)
-    result = layer.to_crs(layer.estimate_utm_crs() if str(crs).lower() == "utm" else crs)
+    result = layer.to_crs(chosen_crs(crs, layer.geometry))
     if not np.isfinite(shapely.get_coordinates(result.geometry)).all():
         raise ValueError(
             f"Part of the layer lies outside what {crs} can show. Clip it first, or choose another system."
         )
     return result
+
+
+def _read_table(path: Path) -> pd.DataFrame:
+    try:
+        text = path.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        text = path.read_text("cp1252", errors="replace")  # As Excel saves it.
+    separator = max(",;\t|", key=text.partition("\n")[0].count)
+    # Only an empty cell is missing: NA is Namibia.
+    return pd.read_csv(io.StringIO(text), sep=separator, keep_default_na=False, na_values="")
+
+
+def _coordinates(column: pd.Series) -> np.ndarray:
+    if not pd.api.types.is_numeric_dtype(column):
+        text = column.astype("string").str.strip().str.replace(",", ".")
+        text = text.mask(text.str.upper().isin(["", "NA", "N/A", "NAN", "NULL"]))
+        numbers = pd.to_numeric(text, errors="coerce")
+        if len(unread := column[(numbers.isna() & text.notna()).to_numpy()]):
+            raise ValueError(f"{column.name!r} holds {unread.iloc[0]!r:.80}. Coordinates must be decimal numbers.")
+        column = numbers
+    return column.to_numpy(dtype=float, na_value=np.nan)

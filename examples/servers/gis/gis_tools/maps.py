@@ -4,6 +4,7 @@ from pathlib import Path
 
 import geopandas as gpd
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 import rasterio
 from matplotlib.axes import Axes
@@ -51,7 +52,10 @@ def draw_map(
         check_layer(background)
     figure, axes = plt.subplots(figsize=(8, 7), layout="constrained")
     if isinstance(background, gpd.GeoDataFrame):
-        background.to_crs(layer.crs).plot(ax=axes, color="#eeeee8", edgecolor="#aaaaaa", linewidth=0.6)
+        shapes = background.geometry.to_crs(layer.crs)
+        # A local projection puts the far side of the world at infinity.
+        shapes = shapes[np.isfinite(shapes.bounds).all(axis=1).to_numpy()]
+        shapes.plot(ax=axes, color="#eeeee8", edgecolor="#aaaaaa", linewidth=0.6)
     elif background is not None:
         _draw_raster(axes, background, layer)
     _draw_features(axes, layer, column, see_through=isinstance(background, str | Path))
@@ -61,7 +65,8 @@ def draw_map(
             axes.annotate(str(feature[labels]), anchor, xytext=(5, 5), textcoords="offset points", parse_math=False)
     west, south, east, north = layer.total_bounds
     margin = 0.15 * max(east - west, north - south) or (0.5 if layer.crs.is_geographic else 50_000)
-    axes.set(xlim=(west - margin, east + margin), ylim=(south - margin, north + margin))
+    pole = 90 if layer.crs.is_geographic else np.inf
+    axes.set(xlim=(west - margin, east + margin), ylim=(max(south - margin, -pole), min(north + margin, pole)))
     axes.set_title(title, parse_math=False)
     return figure
 

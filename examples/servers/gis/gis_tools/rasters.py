@@ -12,7 +12,7 @@ import shapely
 from rasterio.enums import Resampling
 from rasterio.vrt import WarpedVRT
 
-from ._globe import check_layer, densified
+from ._globe import check_layer, chosen_crs, densified
 
 _STATISTICS = {"min": np.min, "max": np.max, "mean": np.mean, "median": np.median, "std": np.std, "sum": np.sum}
 
@@ -47,7 +47,7 @@ def reproject_raster(path: str | Path, crs: str, output: str | Path, resampling:
 
     Args:
         path: The raster.
-        crs: Such as "EPSG:32616".
+        crs: Such as "EPSG:32616", or "utm" for the UTM zone at the raster's centre.
         output: The file to write, such as agora_output("warped.tif").
         resampling: "nearest" keeps the values, as classes need; "bilinear" or "cubic" suit heights.
 
@@ -61,6 +61,7 @@ def reproject_raster(path: str | Path, crs: str, output: str | Path, resampling:
         raise ValueError("output would overwrite the raster. Choose another name.")
     with rasterio.open(path) as raster:
         _check_georeferenced(raster)
+        crs = chosen_crs(crs, gpd.GeoSeries([shapely.box(*raster.bounds)], crs=raster.crs)).to_wkt()
         # The corners that warping adds must not read as zeros.
         corners = {"dtype": "float64", "nodata": math.nan} if raster.nodata is None else {}
         with WarpedVRT(raster, crs=crs, resampling=Resampling[resampling], **corners) as warped:
