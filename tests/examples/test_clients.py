@@ -1,6 +1,7 @@
 import json
 import runpy
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -9,13 +10,14 @@ from agents import Agent, Runner
 from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
 
 from agora_workbench.clients import openai_agents_server
-from tests.examples.support import EXAMPLES, environment, python_with_extras, run
+from tests.examples.support import EXAMPLES, ROOT, environment, python_with_extras, run
 from tests.support.servers import connect, server_process
-from tests.support.services import unavailable
+from tests.support.services import npm_install, unavailable
 
 pytestmark = [pytest.mark.anyio, pytest.mark.integration]
 
 TOKEN = "a-token-for-the-client-tests-only"
+DRIVER = Path(__file__).with_name("scripted_recipes.py")
 
 
 @pytest.fixture(scope="module")
@@ -98,12 +100,40 @@ async def test_the_curl_walk_through(url, guarded_url, tmp_path, token):
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("sdk", ["pydantic_ai", "langchain"])
 async def test_a_recipe_runs_code_in_its_conversations_session(url, sdk):
-    driver = Path(__file__).with_name("scripted_recipes.py")
     async with connect(url, session=f"chat-{sdk}") as agent:
         await agent.output("before = 20")
-        answer = run(python_with_extras(), driver, sdk, f"{url}/mcp", f"chat-{sdk}", "print(after := before + 1)")
+        answer = run(python_with_extras(), DRIVER, sdk, f"{url}/mcp", f"chat-{sdk}", "print(after := before + 1)")
         assert json.loads(answer)["stdout"] == "21\n"
         assert await agent.output("after") == "21"
+
+
+COPILOT_AND_ITS_SERVER = """
+import pathlib, subprocess, sys
+from tests.support.servers import server_process
+
+subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+folder, python, driver, runtime = sys.argv[1:]
+env = {"HOME": folder, "COPILOT_CLI_PATH": runtime}
+with server_process(pathlib.Path(folder)) as (_, url):
+    for conversation, code in [("a", "kept = 42"), ("a", "print(kept)"), ("b", "print('kept' in dir())")]:
+        subprocess.run([python, driver, "copilot", url, conversation, code], env=env, check=True)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_the_copilot_recipe_keeps_a_session_for_each_conversation(tmp_path):
+    # The runtime is a closed program that may call home, so it gets a network with nothing but loopback.
+    offline = ["unshare", "--net"]
+    if not (shutil.which("unshare") and shutil.which("ip")) or subprocess.run([*offline, "true"]).returncode:
+        pytest.skip("a network namespace needs Linux, iproute2 and root")
+    runtime = next(
+        npm_install("copilot", "@github/copilot@1.0.102").glob("node_modules/@github/copilot-linux-*/copilot")
+    )
+    arguments = [tmp_path, python_with_extras(), DRIVER, runtime]
+    printed = run(*offline, sys.executable, "-c", COPILOT_AND_ITS_SERVER, *arguments, cwd=ROOT)
+
+    assert [json.loads(line)["stdout"] for line in printed.splitlines()] == ["", "42\n", "False\n"]
 
 
 @pytest.mark.slow
