@@ -18,7 +18,7 @@ class MissingExtraError(WorkbenchError, ImportError):
     def __init__(self, feature: str, extra: str) -> None:
         super().__init__(
             f"{feature} needs the '{extra}' extra. In the Agora Workbench checkout, run: "
-            f'uv sync --extra {extra} (or: pip install ".[{extra}]").'
+            f'scripts/install --no-default-groups --extra {extra} (or: pip install ".[{extra}]").'
         )
 
 

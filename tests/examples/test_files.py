@@ -1,11 +1,14 @@
 """What can be checked of the examples without building their environments."""
 
 import re
+import shutil
+import subprocess
+import sys
 
 import pytest
 
 from agora_workbench.cli.workbench_file import load_server
-from tests.examples.support import EXAMPLES, ROOT, SERVERS
+from tests.examples.support import EXAMPLES, ROOT, SERVERS, run
 
 pytestmark = pytest.mark.unit
 
@@ -67,6 +70,19 @@ def test_the_paths_that_the_pages_name_exist():
     pages = [*EXAMPLES.rglob("README.md"), ROOT / "docs/examples.md", ROOT / "docs/clients.md"]
     paths = {path for page in pages for path in re.findall(r"(?<![\w/])examples/[\w/.]*\w", page.read_text())}
     assert paths and [path for path in paths if not (ROOT / path).exists()] == []
+
+
+def test_the_launcher_installs_the_extra_and_passes_the_arguments_on(tmp_path):
+    for name in ("examples", "scripts", ".venv/bin"):
+        (tmp_path / name).mkdir(parents=True)
+    launcher = shutil.copy(EXAMPLES / "run", tmp_path / "examples")
+    (tmp_path / "scripts/install").symlink_to(shutil.which("echo"))
+    (tmp_path / ".venv/bin/python").symlink_to(sys.executable)
+    (program := tmp_path / "my program.py").write_text("import sys; print(sys.argv[1:])")
+
+    assert run(launcher, "--extra", "geo", program, "a b") == "--no-default-groups --extra geo\n['a b']\n"
+    assert run(launcher, program) == "--no-default-groups\n[]\n"
+    assert "usage" in subprocess.run([launcher, "--extra"], capture_output=True, text=True).stderr
 
 
 def test_every_program_compiles():
