@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agora_workbench.activity_ui.database import FORMAT_VERSION, HistoryError
+from agora_workbench.activity_ui.database import FORMAT, HistoryError
 from agora_workbench.activity_ui.events import MAX_EVENT_BYTES, MAX_TEXT_CHARS
 from agora_workbench.activity_ui.queries import ENTRIES_PER_PAGE, Filter, HistoryView
 from agora_workbench.activity_ui.retention import Retention
@@ -70,7 +70,7 @@ def test_the_stored_sample_opens(tmp_path):
 
 def test_a_newer_format_is_refused_and_left_alone(tmp_path):
     with closing(sqlite3.connect(tmp_path / "activity.sqlite")) as db:
-        db.execute(f"PRAGMA user_version = {FORMAT_VERSION + 1}")
+        db.execute(f"PRAGMA user_version = {FORMAT + 1}")
     before = (tmp_path / "activity.sqlite").read_bytes()
     with pytest.raises(HistoryError, match="has format 2.*Upgrade"):
         opened(tmp_path)

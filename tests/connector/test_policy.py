@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from agora_workbench.connector import GatewayPolicy
-from agora_workbench.connector.audit import FORMAT_VERSION
+from agora_workbench.connector.audit import FORMAT
 from agora_workbench.connector.code_names import names_in
 from agora_workbench.connector.listing import Listing
 from agora_workbench.connector.policy import ToolRules
@@ -105,7 +105,7 @@ def test_the_rate_limit_slides_and_says_when_to_retry():
 
 
 def test_the_stored_audit_sample_has_the_documented_keys():
-    sample = Path(__file__).parents[1] / "formats" / f"audit-{FORMAT_VERSION}.jsonl"
+    sample = Path(__file__).parents[1] / "formats" / f"audit-{FORMAT}.jsonl"
     records = [json.loads(line) for line in sample.read_text().splitlines()]
     keys = {"version", "timestamp", "user", "upstream", "tool", "outcome", "duration_ms", "arguments"}
-    assert records and all(keys <= record.keys() and record["version"] == FORMAT_VERSION for record in records)
+    assert records and all(keys <= record.keys() and record["version"] == FORMAT for record in records)

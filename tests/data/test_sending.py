@@ -422,6 +422,30 @@ async def test_a_built_in_publisher_takes_both_forms_of_arguments(tmp_path):
     assert await by_keyword == f"{tmp_path}/out/s2/a.txt"
 
 
+async def test_a_custom_publisher_that_never_returns_fails_the_send(tmp_path):
+    release, copies = threading.Event(), []
+
+    class Waiting(Recorder):
+        async def publish(self, source, destination, metadata):
+            copies.append(source)
+            await anyio.sleep_forever()
+
+    class Blocking(Recorder):
+        def publish(self, source, destination, metadata):
+            release.wait()
+
+    server = make_server(tmp_path, options={"publishers": [Waiting("wait:"), Blocking("block:")]})
+    async with server.serving() as url, connect(url) as agent:
+        await agent.output("open(agora_output('a.txt'), 'w').write('a')")
+        server.max_timeout = 0.1
+        try:
+            replies = [await send(agent, "a.txt", to) for to in ("wait:", "block:")]
+        finally:
+            release.set()
+    assert all(not reply["success"] and "did not finish within 0.1 s" in reply["error"] for reply in replies)
+    assert not copies[0].exists()
+
+
 def test_publisher_settings_name_what_is_wrong():
     with pytest.raises(ValueError, match="needs account_url and container"):
         PublisherSettings(type="blob")

@@ -22,6 +22,10 @@ while os.environ.get("NEVER_LISTEN"):
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
+        if self.path == "/close":
+            self.server.socket.close()
+        while self.path in ("/hang", "/close"):
+            time.sleep(1)
         self.send_response(404 if self.path == "/missing" else 200)
         self.end_headers()
         self.wfile.write(json.dumps({"pids": [os.getpid(), daemon], "note": os.environ.get("NOTE")}).encode())

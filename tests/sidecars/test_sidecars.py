@@ -1,5 +1,6 @@
 import os
 import signal
+import socket
 import threading
 from contextlib import asynccontextmanager, contextmanager
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -86,6 +87,27 @@ async def test_a_dead_sidecar_is_restarted_with_back_off(tmp_path, caplog):
         await eventually(lambda: manager.health()["model"]["status"] == "healthy")
         assert are_gone(first) and ask(config)["pids"] != first
     assert "was ended by SIGKILL" in caplog.text and "Restarting it in 0.5 s" in caplog.text
+
+
+@pytest.mark.parametrize("fault", ["hang", "close"])
+async def test_a_sidecar_that_stops_answering_is_restarted(tmp_path, caplog, fault):
+    config = sidecar(liveness_timeout_s=1.5)
+    async with running(tmp_path, config) as manager:
+        first = ask(config)["pids"]
+        with socket.create_connection((config.host, config.port)) as caller:
+            caller.sendall(f"GET /{fault} HTTP/1.0\r\n\r\n".encode())
+            await eventually(lambda: manager.health()["model"]["restarts"] > 0)
+        await eventually(lambda: manager.health()["model"]["status"] == "healthy")
+        assert are_gone(first) and httpx2.get(config.health_url(), trust_env=False).json()["pids"] != first
+    assert "gave no answer for 1.5 s" in caplog.text and "liveness_timeout_s" in caplog.text
+
+
+async def test_a_sidecar_that_answers_is_left_alone(tmp_path):
+    config = sidecar(liveness_timeout_s=2)
+    async with running(tmp_path, config) as manager:
+        log = tmp_path / f"model-{config.port}.log"
+        await eventually(lambda: log.exists() and log.read_text().count("GET /health") > 5)
+        assert manager.health()["model"] == {"status": "healthy", "restarts": 0}
 
 
 async def test_a_failed_start_shows_the_log_and_stops_the_earlier_ones(tmp_path):

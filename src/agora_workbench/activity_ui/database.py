@@ -13,7 +13,7 @@ from ..errors import WorkbenchError
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT = 1
 
 # `entry` is the id of the first event of a run or batch, and otherwise the event's own. It is negated for an event
 # that the timeline leaves to its batch. Bodies have their own table, so that a search does not read past pictures.
@@ -81,16 +81,16 @@ def _open(path: Path) -> sqlite3.Connection:
     try:
         with transaction(db, write=True):
             version = db.execute("PRAGMA user_version").fetchone()[0]
-            if version > FORMAT_VERSION:
+            if version > FORMAT:
                 raise HistoryError(
-                    f"{path} has format {version}, and this release reads up to {FORMAT_VERSION}. "
+                    f"{path} has format {version}, and this release reads up to {FORMAT}. "
                     "Upgrade Agora Workbench, or move the file away to begin a new history."
                 )
             if version == 0:
                 for statement in _SCHEMA.split(";\n"):
                     db.execute(statement)
                 db.execute("INSERT INTO history VALUES (?, 0)", [secrets.token_hex(8)])
-                db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+                db.execute(f"PRAGMA user_version = {FORMAT}")
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = NORMAL")
         db.execute("PRAGMA journal_size_limit = 16777216")

@@ -33,6 +33,9 @@ class SidecarConfig(BaseModel):
     host: str = Field(default="127.0.0.1", description="A loopback address, given to it as `SIDECAR_HOST`.")
     health_path: str = Field(default="/health", description="Answers 2xx once the sidecar is ready.")
     readiness_timeout_s: float = Field(default=120.0, gt=0, description="How long to wait for that answer.")
+    liveness_timeout_s: float | None = Field(
+        default=600.0, gt=0, description="Restart it if `health_path` later gives no answer for this long. Null: never."
+    )
     env: dict[str, str] = Field(default={}, description="More environment variables for the sidecar.")
 
     @field_validator("host")

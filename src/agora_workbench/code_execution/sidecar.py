@@ -32,6 +32,7 @@ _MAX_DELAY_SECONDS = 30.0
 # A sidecar that has lived this long starts again from the first delay.
 _STABLE_SECONDS = 60.0
 _STOP_SECONDS = 10.0
+_LIVENESS_EVERY_SECONDS = 30.0
 _LOG_LINES = 20
 # These listen on behalf of a container, and are not children of the command that started it.
 _PORT_FORWARDERS = ("docker", "com.docker", "rootless", "conmon", "pasta", "slirp4netns", "gvproxy")
@@ -42,7 +43,7 @@ class SidecarError(WorkbenchError, RuntimeError):
 
 
 class SidecarManager:
-    """Starts sidecars in order, restarts any that dies, and stops them. None outlives this process."""
+    """Starts sidecars in order, restarts any that dies or hangs, and stops them. None outlives this process."""
 
     def __init__(
         self,
@@ -132,7 +133,7 @@ class _Sidecar:
         delay = _FIRST_DELAY_SECONDS
         while self._keeper:
             started = time.monotonic()
-            problem = self._failure(_ending(await self._keeper.wait()))
+            problem = self._failure(await self._wait_for_trouble(self._keeper))
             if time.monotonic() - started > _STABLE_SECONDS:
                 delay = _FIRST_DELAY_SECONDS
             while problem:
@@ -163,8 +164,7 @@ class _Sidecar:
 
     async def _wait_until_healthy(self, keeper: asyncio.subprocess.Process) -> None:
         url, answer, pause = self.config.health_url(), "no answer", 0.02
-        # Plain HTTP on loopback needs no proxy and no certificates.
-        async with httpx2.AsyncClient(trust_env=False, verify=False, timeout=5) as client:
+        async with _loopback_client(timeout=5) as client:
             with anyio.move_on_after(self.config.readiness_timeout_s):
                 while keeper.returncode is None:
                     with contextlib.suppress(httpx2.HTTPError):
@@ -182,6 +182,34 @@ class _Sidecar:
             f"was not ready within {self.config.readiness_timeout_s:g} s ({url} gave {answer}). "
             "Check its health_path, or raise its readiness_timeout_s"
         )
+
+    async def _wait_for_trouble(self, keeper: asyncio.subprocess.Process) -> str:
+        """What became of the sidecar, once it has ended or has stopped answering."""
+        limit = self.config.liveness_timeout_s
+
+        async def give_up_after_silence(seconds: float) -> None:
+            await self._wait_for_silence(seconds)
+            tasks.cancel_scope.cancel()
+
+        async with anyio.create_task_group() as tasks:
+            if limit:
+                tasks.start_soon(give_up_after_silence, limit)
+            await keeper.wait()
+            tasks.cancel_scope.cancel()
+        if keeper.returncode is not None:
+            return _ending(keeper.returncode)
+        return f"gave no answer for {limit:g} s. If its work takes that long, raise its liveness_timeout_s"
+
+    async def _wait_for_silence(self, seconds: float) -> None:
+        """Any status is an answer, and a check waits its turn, since a sidecar may serve one request at a time."""
+        async with _loopback_client(timeout=None) as client:
+            while True:
+                await asyncio.sleep(min(seconds / 4, _LIVENESS_EVERY_SECONDS))
+                with anyio.move_on_after(seconds) as patience:
+                    while not await _answers(client, self.config.health_url()):
+                        await asyncio.sleep(min(seconds / 4, 1))
+                if patience.cancelled_caught:
+                    return
 
     def _require_free_port(self) -> None:
         host, port = self.config.host, self.config.port
@@ -211,6 +239,19 @@ class _Sidecar:
             lines = []
         tail = "\n  ".join([f"The last lines of {self._log}:", *lines]) if lines else "It wrote nothing."
         return SidecarError(f"Sidecar '{self.config.name}' {what}. {tail}")
+
+
+def _loopback_client(timeout: float | None) -> httpx2.AsyncClient:
+    """Plain HTTP needs no proxy and no certificates. An idle connection could hold a one-thread sidecar."""
+    return httpx2.AsyncClient(trust_env=False, verify=False, timeout=timeout, headers={"Connection": "close"})
+
+
+async def _answers(client: httpx2.AsyncClient, url: str) -> bool:
+    try:
+        async with client.stream("GET", url):
+            return True
+    except httpx2.HTTPError:
+        return False
 
 
 def _ending(code: int) -> str:

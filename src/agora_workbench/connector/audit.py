@@ -21,7 +21,7 @@ from ..text import json_object
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT = 1
 MAX_VALUE_CHARACTERS = 10_000
 MAX_ARGUMENTS = 50
 # An upload's content is the user's file, not what they did.
@@ -46,7 +46,7 @@ class AuditLog:
 
     def write(self, record: Json) -> None:
         try:
-            self._append(json.dumps({"version": FORMAT_VERSION, **record}).encode() + b"\n")
+            self._append(json.dumps({"version": FORMAT, **record}).encode() + b"\n")
         except OSError as error:
             logger.error("A call is missing from the audit log %s: %s", self.path, error.strerror)
 

@@ -135,7 +135,7 @@ class Sender:
                 metadata = {**facts, **about, "name": name, "content_type": source.file.mime_type}
                 async with self._data.credential(current_caller()) as (credential, _):
                     file = replace(file, credential=credential)
-                    address = await publish(publisher, file, facts["destination"], metadata, self._staging)
+                    address = await self._publish(publisher, file, facts["destination"], metadata)
         return {"remote_uri": address, **({"note": source.note} if source.note else {})}
 
     async def _to_peer(
@@ -152,9 +152,12 @@ class Sender:
             file = self._outgoing(session, source, name)
             if not streams(peer):
                 target = replace(file, session_id=envelope.session_id)
-                return {"remote_uri": await publish(peer, target, peer.server_name, {"name": name}, self._staging)}
+                return {"remote_uri": await self._publish(peer, target, peer.server_name, {"name": name})}
             remote_session = await peer.deliver(file, replace(envelope, session_name=session.name or ""))
         return {"remote_uri": peer.address_of(remote_session, name), "remote_session_id": remote_session}
+
+    async def _publish(self, publisher: AssetPublisher, file: Outgoing, to: str, metadata: dict[str, Any]) -> str:
+        return await publish(publisher, file, to, metadata, self._staging, self._core.server.max_timeout)
 
     @asynccontextmanager
     async def _source(

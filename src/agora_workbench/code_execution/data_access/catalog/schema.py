@@ -4,7 +4,7 @@ import apsw
 
 from ....errors import WorkbenchError
 
-FORMAT_VERSION = 1
+FORMAT = 1
 ARTIFACT_FIELDS = (
     *("id", "name", "storage_uri", "description", "domain"),
     *("source_type", "content_type", "size_bytes", "indexed_at"),
@@ -101,12 +101,12 @@ def vector_table(dimensions: int) -> str:
 def needs_tables(connection: apsw.Connection, path: str) -> bool:
     """Whether the database is not yet in our format. Refuses a newer one."""
     version = connection.pragma("user_version")
-    if version > FORMAT_VERSION:
+    if version > FORMAT:
         raise CatalogError(
-            f"{path} has catalog format {version}, and this version reads up to {FORMAT_VERSION}. "
+            f"{path} has catalog format {version}, and this version reads up to {FORMAT}. "
             "Upgrade Agora Workbench, or delete the file to index again."
         )
-    return version < FORMAT_VERSION
+    return version < FORMAT
 
 
 def create_tables(connection: apsw.Connection) -> list[tuple]:
@@ -117,5 +117,5 @@ def create_tables(connection: apsw.Connection) -> list[tuple]:
         for table in ("artifacts", "artifacts_fts", "artifacts_vec"):
             connection.execute(f"DROP TABLE IF EXISTS {table}")
     connection.execute(_TABLES)
-    connection.pragma("user_version", FORMAT_VERSION)
+    connection.pragma("user_version", FORMAT)
     return kept

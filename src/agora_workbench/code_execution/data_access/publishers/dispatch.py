@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import anyio
+
 from ....calling import call
 from ....errors import ConfigError, WorkbenchError
 from ..errors import BadLocationError, DataAccessError
@@ -43,24 +45,38 @@ def streams(publisher: AssetPublisher) -> bool:
     return getattr(publisher.publish, "__func__", None) is StreamingPublisher.publish
 
 
-async def publish(publisher: AssetPublisher, file: Outgoing, to: str, metadata: dict[str, Any], staging: Path) -> str:
-    """Raises `DataAccessError`. A custom publisher gets a copy in `staging`: a kernel could swap its own for a link."""
+async def publish(
+    publisher: AssetPublisher, file: Outgoing, to: str, metadata: dict[str, Any], staging: Path, seconds: float
+) -> str:
+    """Raises `DataAccessError`.
+
+    A custom publisher gets `seconds` to finish, and a copy in `staging`: a kernel could swap its own for a link.
+    """
     if isinstance(publisher, StreamingPublisher) and streams(publisher):
         return await publisher.store(file)
     staging.mkdir(parents=True, exist_ok=True, mode=0o700)
     with tempfile.TemporaryDirectory(dir=staging, ignore_cleanup_errors=True) as folder:
         copy = Path(folder, file.name.rpartition("/")[2])
         await write_chunks(copy, file.read())
-        try:
-            if _takes_session_id(publisher):
-                address = await call(publisher.publish, local_path=copy, name=file.name, session_id=file.session_id)
-            else:
-                address = await call(publisher.publish, copy, to, metadata)
-            return to if address is None else str(address)
-        except WorkbenchError:
-            raise
-        except Exception as error:  # An operator's publisher can raise anything.
-            raise DataAccessError(f"{type(publisher).__name__} failed: {type(error).__name__}: {error}") from error
+        with anyio.move_on_after(seconds):
+            return await _ask_custom(publisher, copy, file, to, metadata)
+    raise DataAccessError(
+        f"{type(publisher).__name__} did not finish within {seconds:g} s. Check whether {file.name!r} arrived before "
+        "you send it again. The operator can raise max_timeout."
+    )
+
+
+async def _ask_custom(publisher: AssetPublisher, copy: Path, file: Outgoing, to: str, metadata: dict[str, Any]) -> str:
+    try:
+        if _takes_session_id(publisher):
+            address = await call(publisher.publish, local_path=copy, name=file.name, session_id=file.session_id)
+        else:
+            address = await call(publisher.publish, copy, to, metadata)
+        return to if address is None else str(address)
+    except WorkbenchError:
+        raise
+    except Exception as error:  # An operator's publisher can raise anything.
+        raise DataAccessError(f"{type(publisher).__name__} failed: {type(error).__name__}: {error}") from error
 
 
 def _takes_session_id(publisher: AssetPublisher) -> bool:
