@@ -63,7 +63,7 @@ async def test_a_bad_query_is_explained(url, http, query):
 
 
 async def test_the_stream_replays_history_then_follows_and_pings(url, http, monkeypatch):
-    monkeypatch.setattr(feed, "PING_SECONDS", 0.05)
+    monkeypatch.setattr(feed, "PING_S", 0.05)
     await http.post(f"{url}/events", json=run("past"))
     async with listening(http, f"{url}/stream") as messages:
         name, event = await anext(messages)

@@ -23,6 +23,9 @@ ServerConfig(*, name, description, type, dependency_file, server_description=Non
     build_dir=None, additional_commands=[], sidecars=[], assets=[], auto_provision=True, execution_mode="sync",
     promotion_threshold_s=60.0, max_timeout=600, default_timeout=300, output_truncation_threshold=None,
     parallel_max_concurrency=None, tool_search_backend="bm25", peer_registry={{}})
+ServerConfig.get_build_dir(self)
+ServerConfig.get_cache_dir(self)
+ServerConfig.get_python_path(self)
 AssetSpec(*, name, source, destination, size_hint_mb=None, checksum=None)
 SidecarConfig(*, name, command, url_env_var, port, use_env_python=True, host="127.0.0.1", health_path="/health",
     readiness_timeout_s=120.0, env={{}})
@@ -193,3 +196,9 @@ def test_models_ignore_unknown_keys():
     config = find("ServerConfig")(name="a", description="b", type="uv", dependency_file="", colour="red")
     assert not hasattr(config, "colour")
     assert not hasattr(find("UpstreamConfig")(name="a", url="http://127.0.0.1:1", colour="red"), "colour")
+
+
+@pytest.mark.parametrize(("host", "base"), [("127.0.0.1", "http://127.0.0.1:9100"), ("::1", "http://[::1]:9100")])
+def test_a_sidecars_addresses(host, base):
+    sidecar = find("SidecarConfig")(name="a", command=["a.py"], url_env_var="A_URL", port=9100, host=host)
+    assert (sidecar.base_url(), sidecar.health_url()) == (base, f"{base}/health")

@@ -273,7 +273,7 @@ async def test_a_program_that_hangs_is_replaced_although_callers_keep_trying(mon
                 else:
                     pids.add(result.data["pid"])
 
-        monkeypatch.setattr("agora_workbench.connector.upstream.CHECK_SECONDS", 1.0)
+        monkeypatch.setattr("agora_workbench.connector.upstream.CHECK_S", 1.0)
         os.kill(frozen, signal.SIGSTOP)
         await wait_for_state(url, "local", "unavailable")
         with anyio.fail_after(120):

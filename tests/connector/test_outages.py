@@ -88,7 +88,7 @@ async def test_a_frozen_upstream_affects_only_its_own_tools_and_rejoins(tmp_path
             process.send_signal(signal.SIGSTOP)
             try:
                 with monkeypatch.context() as patch:
-                    patch.setattr(upstream, "CHECK_SECONDS", 1.0)
+                    patch.setattr(upstream, "CHECK_S", 1.0)
                     async with anyio.create_task_group() as tasks:
                         tasks.start_soon(wait_for_state, url, "py", "unavailable")
                         assert not (await agent.run("pass"))["success"]

@@ -135,6 +135,7 @@ async def test_one_search_covers_all_tools_and_skills(hub):
     assert {hit["name"] for hit in everything["tools"]} == {"weigh", "wipe", "draw_map"}
     skills = {(hit["server_name"], hit["name"]) for hit in everything["skills"]}
     assert skills == {("lab", "weighing"), ("lab", "safety"), ("maps", "safety")}
+    assert all(hit["to_access"] == f"load_hub_skill(skill_name={hit['name']!r})" for hit in everything["skills"])
     assert catalog["server_name"] == "hub" and len(catalog["tools"]) == 3
 
 

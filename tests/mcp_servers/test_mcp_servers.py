@@ -139,7 +139,7 @@ async def test_a_value_that_cannot_be_sent_does_not_end_the_program_for_everyone
 @pytest.mark.slow
 async def test_a_program_that_hangs_is_replaced_although_code_keeps_trying(agent, monkeypatch):
     frozen = await agent.output("github.whoami()['pid']")
-    monkeypatch.setattr(client, "_CHECK_SECONDS", 2.0)
+    monkeypatch.setattr(client, "_CHECK_S", 2.0)
     os.kill(int(frozen), signal.SIGSTOP)
     assert (await agent.run("github.whoami()", timeout=1))["error_type"] == "timeout"
 

@@ -18,9 +18,9 @@ from .web import PRIVATE_HEADERS, RequestError, RouteSpec, answering_errors, jso
 
 RECENT_EVENTS = 500
 MAX_RECENT_EVENTS = 5000
-PING_SECONDS = 15
+PING_S = 15
 # Another process that shares the file sends no signal when it writes.
-_POLL_SECONDS = 2
+_POLL_S = 2
 
 
 class Feed:
@@ -119,7 +119,7 @@ class Feed:
             return text, reached, reached < view.last_id, {"history": view.name, "dropped": view.dropped()}
 
         yield "retry: 1000\n\n"
-        told, next_ping = None, time.monotonic() + PING_SECONDS
+        told, next_ping = None, time.monotonic() + PING_S
         while not self._history.is_ending:
             if viewer.expires_at and time.time() >= viewer.expires_at:
                 yield "event: token_expired\ndata: {}\n\n"
@@ -133,9 +133,9 @@ class Feed:
             # The page wants the status at once. Other readers get history, then events, and a ping only in time.
             if (compact and status != told) or time.monotonic() >= next_ping:
                 yield f"event: ping\ndata: {json.dumps(status)}\n\n"
-                told, next_ping = status, time.monotonic() + PING_SECONDS
+                told, next_ping = status, time.monotonic() + PING_S
             with suppress(TimeoutError):
-                async with asyncio.timeout(max(0, min(_POLL_SECONDS, next_ping - time.monotonic()))):
+                async with asyncio.timeout(max(0, min(_POLL_S, next_ping - time.monotonic()))):
                     await change.wait()
 
 

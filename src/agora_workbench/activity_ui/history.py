@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_PRUNE_SECONDS = 600
+_PRUNE_S = 600
 
 
 class History:
@@ -102,6 +102,6 @@ class History:
 
     async def _keep_pruning(self) -> None:
         while True:
-            await asyncio.sleep(_PRUNE_SECONDS)
+            await asyncio.sleep(_PRUNE_S)
             with suppress(sqlite3.OperationalError):  # A full or busy disk; storing reports it, and we try again.
                 await asyncio.to_thread(self.store.prune)

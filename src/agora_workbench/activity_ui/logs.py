@@ -18,7 +18,7 @@ _LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
 _TALKATIVE = ("aiohttp", "asyncio", "azure", "fastmcp", "httpcore2", "httpx", "httpx2", "mcp", "uvicorn")
 # Never code, output or error text, which can hold a user's data.
 _LOGGED_FIELDS = ("server", "owner", "session_id", "job_id", "batch_id", "tool_name", "status", "success", "error_type")
-_PATIENCE_SECONDS = 0.2
+_PATIENCE_S = 0.2
 _RECORD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}
 
 
@@ -74,7 +74,7 @@ class _Handler(logging.StreamHandler):  # pyright: ignore[reportMissingTypeArgum
     _dropped = 0
 
     def emit(self, record: logging.LogRecord) -> None:
-        if not self._can_write(0 if self._dropped else _PATIENCE_SECONDS):
+        if not self._can_write(0 if self._dropped else _PATIENCE_S):
             self._dropped += 1
             return
         if dropped := self._dropped:

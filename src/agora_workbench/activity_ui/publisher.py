@@ -15,7 +15,7 @@ from .forwarder import Forwarder
 logger = logging.getLogger(__name__)
 
 # Events wait this long for company, so that the cost of storing them is shared and stays off the path of replies.
-BATCH_SECONDS = 0.2
+BATCH_S = 0.2
 
 Sink = Callable[[list[Event]], Awaitable[None]]
 
@@ -103,7 +103,7 @@ class ActivityPublisher:
     async def _keep_flushing(self) -> None:
         while True:
             await self._wake.wait()
-            await asyncio.sleep(BATCH_SECONDS)
+            await asyncio.sleep(BATCH_S)
             self._wake.clear()
             self._pump_is_awake = False
             await self._flush()

@@ -27,12 +27,12 @@ __all__ = ["SidecarError", "SidecarManager"]
 logger = logging.getLogger(__name__)
 
 _KEEPER = Path(__file__).with_name("sidecar_keeper.py")
-_FIRST_DELAY_SECONDS = 0.5
-_MAX_DELAY_SECONDS = 30.0
+_FIRST_DELAY_S = 0.5
+_MAX_DELAY_S = 30.0
 # A sidecar that has lived this long starts again from the first delay.
-_STABLE_SECONDS = 60.0
-_STOP_SECONDS = 10.0
-_LIVENESS_EVERY_SECONDS = 30.0
+_STABLE_S = 60.0
+_STOP_S = 10.0
+_LIVENESS_EVERY_S = 30.0
 _LOG_LINES = 20
 # These listen on behalf of a container, and are not children of the command that started it.
 _PORT_FORWARDERS = ("docker", "com.docker", "rootless", "conmon", "pasta", "slirp4netns", "gvproxy")
@@ -130,18 +130,18 @@ class _Sidecar:
         logger.info("Sidecar '%s' is ready at %s.", self.config.name, self.config.base_url())
 
     async def supervise(self) -> None:
-        delay = _FIRST_DELAY_SECONDS
+        delay = _FIRST_DELAY_S
         while self._keeper:
             started = time.monotonic()
             problem = self._failure(await self._wait_for_trouble(self._keeper))
-            if time.monotonic() - started > _STABLE_SECONDS:
-                delay = _FIRST_DELAY_SECONDS
+            if time.monotonic() - started > _STABLE_S:
+                delay = _FIRST_DELAY_S
             while problem:
                 self.status = "restarting"
                 await self.stop()
                 logger.warning("%s\nRestarting it in %g s.", problem, delay)
                 await asyncio.sleep(delay)
-                delay = min(delay * 2, _MAX_DELAY_SECONDS)
+                delay = min(delay * 2, _MAX_DELAY_S)
                 self.restarts += 1
                 try:
                     await self.start()
@@ -154,7 +154,7 @@ class _Sidecar:
             os.close(self._lifeline)
             self._lifeline = None
         if keeper := self._keeper:
-            with anyio.move_on_after(_STOP_SECONDS):
+            with anyio.move_on_after(_STOP_S):
                 await keeper.wait()
             # A keeper that was itself killed has left its group behind.
             with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -204,7 +204,7 @@ class _Sidecar:
         """Any status is an answer, and a check waits its turn, since a sidecar may serve one request at a time."""
         async with _loopback_client(timeout=None) as client:
             while True:
-                await asyncio.sleep(min(seconds / 4, _LIVENESS_EVERY_SECONDS))
+                await asyncio.sleep(min(seconds / 4, _LIVENESS_EVERY_S))
                 with anyio.move_on_after(seconds) as patience:
                     while not await _answers(client, self.config.health_url()):
                         await asyncio.sleep(min(seconds / 4, 1))

@@ -13,7 +13,7 @@ import subprocess
 import sys
 import time
 
-GRACE_SECONDS = 3.0
+GRACE_S = 3.0
 _MAX_LOG_BYTES = 5 * 1024 * 1024
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -93,12 +93,12 @@ def keep(log_path: str, command: list[str]) -> int:
             _append(log_path, os.read(output, 65536))
         received = os.read(signals, 256) if signals in ready else b""
         if deadline is None and (0 in ready or signal.SIGTERM in received):
-            deadline = time.monotonic() + GRACE_SECONDS
+            deadline = time.monotonic() + GRACE_S
             _terminate_all()
         if (ended := _reap(sidecar.pid)) is not None:
             code = ended
 
-    give_up = time.monotonic() + GRACE_SECONDS
+    give_up = time.monotonic() + GRACE_S
     while (survivors := _descendants()) and time.monotonic() < give_up:
         for pid in survivors:
             with contextlib.suppress(OSError):

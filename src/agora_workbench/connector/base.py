@@ -197,7 +197,10 @@ class ConnectorServer(BaseMCPServer):
     async def _index(self, domain_tools: list[ToolInfo]) -> None:
         routes = self._forwarded.table.values()
         mcp_tools = [mcp_tool_info(route) for route in routes if route.listed and not route.upstream.is_workbench]
-        await self._finder.index([*domain_tools, *mcp_tools], self._skills(), self.name)
+        skills = self._skills()
+        if (loader := f"load_{self.name}_skill") in self._own_names:
+            skills = [{**skill, "to_access": f"{loader}(skill_name={skill['name']!r})"} for skill in skills]
+        await self._finder.index([*domain_tools, *mcp_tools], skills, self.name)
 
     async def _send(self, route: Route, arguments: Json, origin: Origin) -> Json:
         """Every forwarded call passes here. A `WorkbenchError` becomes the reply."""

@@ -15,7 +15,7 @@ from .origin import Origin
 from .placement import Placement, Placer, unavailable
 from .replies import CallRefusedError, explain, payload_of, with_payload
 from .routes import Route, all_routes
-from .upstream import CHECK_SECONDS, Upstream
+from .upstream import CHECK_S, Upstream
 from .workers import Worker
 
 _SESSION_ID = "execution_session_id"
@@ -202,7 +202,7 @@ class DispatcherServer(ConnectorServer):
             except (UpstreamError, CallRefusedError):
                 return  # It is named in the reply.
 
-        with anyio.move_on_after(CHECK_SECONDS):
+        with anyio.move_on_after(CHECK_S):
             async with anyio.create_task_group() as tasks:
                 for worker in workers:
                     if worker.is_up:

@@ -9,14 +9,14 @@ import anyio
 import httpx2
 
 from .models import UpstreamConfig, WorkerConfig
-from .upstream import CHECK_SECONDS, Upstream
+from .upstream import CHECK_S, Upstream
 from .workers import Worker
 
 logger = logging.getLogger(__name__)
 
 MAX_ADDRESSES = 256
 # A worker that is down and out of DNS is awaited this long, since a restart takes it out of DNS too.
-FORGET_SECONDS = 300.0
+FORGET_S = 300.0
 
 
 class DnsWorkers:
@@ -52,7 +52,7 @@ class DnsWorkers:
         for address, worker in list(self.by_address.items()):
             worker.left_at = None if address in addresses else worker.left_at or now
             replaced = worker.hash_key is None or worker.hash_key in alive
-            if worker.left_at and not worker.is_up and (replaced or now > worker.left_at + FORGET_SECONDS):
+            if worker.left_at and not worker.is_up and (replaced or now > worker.left_at + FORGET_S):
                 self._forget(self.by_address.pop(address).upstream)
 
     def _start(self, address: str) -> Upstream:
@@ -67,7 +67,7 @@ class DnsWorkers:
 
     async def _resolve(self) -> list[str] | None:
         try:
-            with anyio.fail_after(CHECK_SECONDS):
+            with anyio.fail_after(CHECK_S):
                 found = await anyio.getaddrinfo(self._url.host, None, type=socket.SOCK_STREAM)
         except OSError as error:
             if self._resolves:

@@ -17,9 +17,9 @@ from .replies import CallRefusedError, payload_of
 from .workers import Worker, least_loaded, next_in_turn, ranked
 
 _MAX_REMEMBERED = 100_000
-_ASK_SECONDS = 2.0
+_ASK_S = 2.0
 # A session away from its hashed worker is looked for again this often, in case another dispatcher has moved it.
-_AWAY_SECONDS = 5.0
+_AWAY_S = 5.0
 
 
 @dataclass
@@ -89,7 +89,7 @@ class Placer:
         return self._remember(key, Placement(worker, lost_on, found_at, at_home=order[:1] == [worker]))
 
     def _is_current(self, placement: Placement) -> bool:
-        if not placement.at_home and time.monotonic() > placement.found_at + _AWAY_SECONDS:
+        if not placement.at_home and time.monotonic() > placement.found_at + _AWAY_S:
             return False
         workers = self._workers()
         unchanged = all(worker.upstream.changed_at < placement.found_at for worker in workers)
@@ -112,7 +112,7 @@ class Placer:
                     answered.add(worker)
 
         if len(workers := self._workers()) > 1:
-            with anyio.move_on_after(_ASK_SECONDS):
+            with anyio.move_on_after(_ASK_S):
                 async with anyio.create_task_group() as tasks:
                     for worker in workers:
                         if worker.is_up:
@@ -144,11 +144,11 @@ class Placer:
     async def _candidates_with_loads(self) -> list[Worker]:
         if self._config.strategy == "least_loaded":
             # Background jobs and other dispatchers' calls show only in a worker's own report.
-            with anyio.move_on_after(_ASK_SECONDS):
+            with anyio.move_on_after(_ASK_S):
                 async with anyio.create_task_group() as tasks:
                     for worker in self._workers():
                         if worker.is_up:
-                            tasks.start_soon(worker.upstream.check, _ASK_SECONDS)
+                            tasks.start_soon(worker.upstream.check, _ASK_S)
         return await self._candidates()
 
     async def _candidates(self) -> list[Worker]:

@@ -4,7 +4,7 @@ import time
 from collections import OrderedDict, deque
 from collections.abc import Callable
 
-WINDOW_SECONDS = 60.0
+WINDOW_S = 60.0
 
 
 class RateLimit:
@@ -17,10 +17,10 @@ class RateLimit:
     def take(self, user: str) -> float:
         """Count a call and return 0, or return the seconds until one is allowed. A refused call is not counted."""
         now = self._clock()
-        while self._times and next(iter(self._times.values()))[-1] <= now - WINDOW_SECONDS:
+        while self._times and next(iter(self._times.values()))[-1] <= now - WINDOW_S:
             self._times.popitem(last=False)
         times = self._times.setdefault(user, deque(maxlen=self.calls))
-        if len(times) == self.calls and (wait := times[0] + WINDOW_SECONDS - now) > 0:
+        if len(times) == self.calls and (wait := times[0] + WINDOW_S - now) > 0:
             return wait
         times.append(now)
         self._times.move_to_end(user)

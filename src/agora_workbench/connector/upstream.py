@@ -34,13 +34,13 @@ from .origin import CALLER_HEADER, Origin
 
 logger = logging.getLogger(__name__)
 
-CALL_SECONDS = 600.0
-CHECK_SECONDS = 5.0
-LISTING_SECONDS = 30.0
+CALL_S = 600.0
+CHECK_S = 5.0
+LISTING_S = 30.0
 # After this many unanswered checks in a row, calls that wait for a workbench server are given up.
 _HUNG_AFTER_CHECKS = 3
 # An upstream that is down is checked this often, and a listing is good for this long.
-_RECHECK_SECONDS = 1.0
+_RECHECK_S = 1.0
 
 
 class Upstream:
@@ -67,7 +67,7 @@ class Upstream:
         self._on_change = on_change
         self._identified = config.type == "mcp" or config.url is None
         self._unanswered = 0
-        self._listed_at = -_RECHECK_SECONDS
+        self._listed_at = -_RECHECK_S
         self._listing_problem: str | None = None
         self._listing_lock = anyio.Lock()
         self._needs_callers_token = False
@@ -138,7 +138,7 @@ class Upstream:
                     except Exception:  # Nothing that one upstream sends may end the connector.
                         logger.exception("Checking upstream %r failed.", self.name)
                     self.first_check.set()
-                    pause = min(interval, _RECHECK_SECONDS) if self.trouble else interval
+                    pause = min(interval, _RECHECK_S) if self.trouble else interval
                     with anyio.move_on_after(0.05 if self._unanswered else pause):
                         await self._check_now.wait()
 
@@ -148,7 +148,7 @@ class Upstream:
     async def is_up(self) -> bool:
         """One that was down is tried again, so that it rejoins with the first call that needs it."""
         if self.problem or self._lost_health:
-            await self.check(1.0 if self._unanswered else CHECK_SECONDS)
+            await self.check(1.0 if self._unanswered else CHECK_S)
         return self.problem is None
 
     async def check(self, seconds: float) -> bool:
@@ -173,7 +173,7 @@ class Upstream:
         if self._unanswered or (self.listing is None and self._listing_problem):
             return
         first = self._lists_for_callers and self._listed_at < 0
-        with anyio.move_on_after(2 * CHECK_SECONDS if first else 2):
+        with anyio.move_on_after(2 * CHECK_S if first else 2):
             if await self.is_up():
                 await self._refresh_listing(origin)
 
@@ -186,7 +186,7 @@ class Upstream:
         call = self._call_for(origin)
         if headers:
             call = replace(call, headers={**call.headers, **headers})
-        seconds = self.config.timeout or (CALL_SECONDS if timed else None)
+        seconds = self.config.timeout or (CALL_S if timed else None)
         with anyio.move_on_after(seconds) as scope:
             self._waiting.add(scope)
             try:
@@ -207,7 +207,7 @@ class Upstream:
     async def list_for(self, origin: Origin, method: str, key: str) -> list[Json]:
         """What it lists for this caller now, or nothing if it cannot say soon."""
         if self.problem is None:
-            with anyio.move_on_after(CHECK_SECONDS), suppress(UpstreamError):
+            with anyio.move_on_after(CHECK_S), suppress(UpstreamError):
                 return await list_all(self.channel, method, key, replace(self._call_for(origin), on_progress=None))
         return []
 
@@ -247,7 +247,7 @@ class Upstream:
 
     async def _check_in_time(self) -> None:
         starting = not self.first_check.is_set() and self.config.command
-        if await self.check(LISTING_SECONDS if starting else CHECK_SECONDS):
+        if await self.check(LISTING_S if starting else CHECK_S):
             return
         self._unanswered += 1
         self._set_problem("it is not answering")
@@ -261,7 +261,7 @@ class Upstream:
             self.channel.restart_if_idle()
 
     async def _list_in_time(self) -> None:
-        with anyio.move_on_after(CHECK_SECONDS if self.listing else LISTING_SECONDS):
+        with anyio.move_on_after(CHECK_S if self.listing else LISTING_S):
             await self._refresh_listing(None)
             return
         if self.listing is None:
@@ -275,7 +275,7 @@ class Upstream:
             else:
                 logger.info("Upstream %r is connected.", self.name)
         if problem:
-            self._listed_at = -_RECHECK_SECONDS
+            self._listed_at = -_RECHECK_S
             self._identified = self.config.type == "mcp" or isinstance(self.channel, StreamChannel)
         self.problem = problem
 
@@ -299,7 +299,7 @@ class Upstream:
 
     async def _refresh_listing(self, origin: Origin | None) -> None:
         async with self._listing_lock:
-            if time.monotonic() < self._listed_at + _RECHECK_SECONDS:
+            if time.monotonic() < self._listed_at + _RECHECK_S:
                 return
             try:
                 listing = await self._discover(origin)

@@ -8,7 +8,7 @@ from typing import Any
 
 # How many threads may be stuck at once before calls are refused.
 _MAX_ABANDONED = 8
-_PING_SECONDS = 0.5
+_PING_S = 0.5
 
 
 class BackendThread:
@@ -74,7 +74,7 @@ async def _outcome(function: Callable[[], Any]) -> tuple[Any, BaseException | No
 
 async def _is_stuck(loop: asyncio.AbstractEventLoop) -> bool:
     try:
-        await _run_on(loop, lambda: None, _PING_SECONDS)
+        await _run_on(loop, lambda: None, _PING_S)
     except TimeoutError:
         return True
     return False

@@ -16,11 +16,11 @@ from .tool_search import SearchCategory, ToolInfo, ToolSearchBackend, ToolSearch
 logger = logging.getLogger(__name__)
 
 MAX_TOP = 1000
-SEARCH_SECONDS = 10.0
-_INDEX_SECONDS = 900.0
-_CLOSE_SECONDS = 3.0
+SEARCH_S = 10.0
+_INDEX_S = 900.0
+_CLOSE_S = 3.0
 # A backend that needs longer goes on indexing while the server starts.
-_START_SECONDS = 3.0
+_START_S = 3.0
 _MAX_TEXT_CHARACTERS = 1500
 # For each kind. A reply carries its text twice and must stay under 1 MiB.
 _MAX_HITS_CHARACTERS = 180_000
@@ -29,7 +29,7 @@ _MAX_HITS_CHARACTERS = 180_000
 class ToolFinder:
     """Owns a backend: indexes it, searches it under a time limit, and closes it."""
 
-    def __init__(self, backend: ToolSearchBackend | None = None, *, seconds: float = SEARCH_SECONDS) -> None:
+    def __init__(self, backend: ToolSearchBackend | None = None, *, seconds: float = SEARCH_S) -> None:
         self._backend = BM25ToolSearchBackend() if backend is None else backend
         self._seconds = seconds
         self._thread = BackendThread()
@@ -43,7 +43,7 @@ class ToolFinder:
         self._tools, self._skills, self._server_name = list(tools), [dict(skill) for skill in skills], server_name
         self._indexing = asyncio.create_task(self._index(after=self._indexing))
         is_ours = type(self._backend).__module__ in (f"{__package__}.bm25", f"{__package__}.hybrid")
-        await asyncio.wait([self._indexing], timeout=None if is_ours else _START_SECONDS)
+        await asyncio.wait([self._indexing], timeout=None if is_ours else _START_S)
 
     async def search(self, query: str, top: int = 5, category: str = "all") -> dict[str, Any]:
         """`tools` and `skills`, at most `top` of each. A failure is an `error` key, never an exception."""
@@ -67,7 +67,7 @@ class ToolFinder:
             indexing.cancel()
             await asyncio.wait([indexing])
             try:
-                await self._thread.call(getattr(self._backend, "close", lambda: None), _CLOSE_SECONDS)
+                await self._thread.call(getattr(self._backend, "close", lambda: None), _CLOSE_S)
             except Exception as error:
                 logger.warning("The tool search backend did not close: %s", _reason(error))
         self._thread.stop()
@@ -79,8 +79,8 @@ class ToolFinder:
         backend = self._backend
         index = partial(backend.index, tools=self._tools, skills=self._skills, server_name=self._server_name)
         try:
-            await self._thread.call(index, _INDEX_SECONDS)
-            await self._thread.call(getattr(backend, "initialize", lambda: None), _INDEX_SECONDS)
+            await self._thread.call(index, _INDEX_S)
+            await self._thread.call(getattr(backend, "initialize", lambda: None), _INDEX_S)
         except Exception as error:
             logger.warning("%s could not index the tools: %s", type(backend).__name__, _reason(error))
             return _reason(error)

@@ -108,4 +108,5 @@ def skill_hit(skill: Mapping[str, Any], server_name: str) -> ToolSearchResult:
         description=skill.get("description") or "",
         execution_type="skill",
         type="skill",
+        to_access=skill.get("to_access") or "",
     )

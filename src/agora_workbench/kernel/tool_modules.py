@@ -16,7 +16,7 @@ from typing import Any
 from . import tracebacks
 from .tool_objects import callable_in
 
-IMPORT_SECONDS = 120
+IMPORT_S = 120
 
 
 class _ImportTimeout(BaseException):
@@ -100,7 +100,7 @@ class ToolModules:
                     return importlib.import_module(module)
             except _ImportTimeout:
                 self._fatal.add(module)
-                self._failures[module] = f"importing '{module}' took over {IMPORT_SECONDS} s; use a sidecar for that"
+                self._failures[module] = f"importing '{module}' took over {IMPORT_S} s; use a sidecar for that"
             except BaseException as error:
                 self._failures[module] = reason_for(error)
         raise ImportError(self._failures[module])
@@ -149,7 +149,7 @@ def _time_limit() -> Iterator[None]:
         raise _ImportTimeout
 
     previous = signal.signal(signal.SIGALRM, expire)
-    signal.alarm(IMPORT_SECONDS)
+    signal.alarm(IMPORT_S)
     try:
         yield
     finally:

@@ -28,7 +28,7 @@ from .errors import NotDeliveredError, OutcomeUnknownError, RefusedError, RpcErr
 from .http_client import HttpClient, parse_json, read_json
 
 MAX_SESSIONS = 1000
-_COURTESY_SECONDS = 1.0
+_COURTESY_S = 1.0
 _POST_HEADERS = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
 # What servers answer to a session that they do not know: the specification says 404, and many say 400.
 _SESSION_UNKNOWN = (400, 404)
@@ -83,7 +83,7 @@ class HttpChannel:
         try:
             yield
         finally:
-            with anyio.move_on_after(_COURTESY_SECONDS, shield=True):
+            with anyio.move_on_after(_COURTESY_S, shield=True):
                 for key in list(self._sessions):
                     await self.release(key)
             with anyio.CancelScope(shield=True):
@@ -125,7 +125,7 @@ class HttpChannel:
     async def release(self, session_key: Hashable) -> None:
         session = self._sessions.pop(session_key, None)
         if session and self._endpoint and "mcp-session-id" in session.headers:
-            with anyio.move_on_after(_COURTESY_SECONDS), suppress(UpstreamError):
+            with anyio.move_on_after(_COURTESY_S), suppress(UpstreamError):
                 async with self._http.stream("DELETE", self._endpoint, session.headers):
                     pass
 
@@ -201,7 +201,7 @@ class HttpChannel:
         try:
             return (await self._exchange(endpoint, message, headers, call))[0]
         except anyio.get_cancelled_exc_class():
-            with anyio.move_on_after(_COURTESY_SECONDS, shield=True), suppress(UpstreamError):
+            with anyio.move_on_after(_COURTESY_S, shield=True), suppress(UpstreamError):
                 await self._post(endpoint, notification("cancelled", requestId=message["id"]), headers)
             raise
 

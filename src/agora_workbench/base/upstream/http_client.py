@@ -16,7 +16,7 @@ from ...http_clients import tls_context
 from ...loopback import is_loopback
 from .channel import MAX_MESSAGE_BYTES
 from .errors import NotDeliveredError, OutcomeUnknownError, UpstreamError
-from .pool import CONNECT_SECONDS, IDLE_SECONDS, PooledTransport
+from .pool import CONNECT_S, IDLE_S, PooledTransport
 
 _NOTHING_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 
@@ -83,7 +83,7 @@ class HttpClient:
         if url.userinfo:
             request = next(httpx2.BasicAuth(url.username, url.password).auth_flow(httpx2.Request("GET", url)))
             self._headers.setdefault("authorization", request.headers["authorization"])
-        self._extensions: dict[str, Any] = {"timeout": {"connect": CONNECT_SECONDS}}
+        self._extensions: dict[str, Any] = {"timeout": {"connect": CONNECT_S}}
         if tls_name:
             self._extensions["sni_hostname"] = tls_name
         self._secure = url.scheme == "https"
@@ -93,7 +93,7 @@ class HttpClient:
 
     @cached_property
     def _general(self) -> httpx2.AsyncHTTPTransport:
-        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=IDLE_SECONDS)
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=IDLE_S)
         return httpx2.AsyncHTTPTransport(verify=tls_context(), proxy=self._proxy, limits=limits)
 
     async def send(

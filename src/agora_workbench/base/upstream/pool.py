@@ -14,8 +14,8 @@ import httpx2
 
 # Under the 5 s after which uvicorn and Node close an idle connection: a request that met such a close
 # could not be told from one that had run.
-IDLE_SECONDS = 3.0
-CONNECT_SECONDS = 5.0
+IDLE_S = 3.0
+CONNECT_S = 5.0
 _MAX_IDLE = 64
 _MAX_BUFFERED = 1024 * 1024
 _MAX_HEAD = 256 * 1024
@@ -146,7 +146,7 @@ class PooledTransport(httpx2.AsyncBaseTransport):
         return httpx2.Response(connection.status, headers=connection.headers, stream=_Body(connection, self._idle))
 
     def _take_idle(self) -> _Connection | None:
-        oldest_usable = time.monotonic() - IDLE_SECONDS
+        oldest_usable = time.monotonic() - IDLE_S
         while self._idle and self._idle[0].idle_since < oldest_usable:
             self._idle.popleft().close()
         while self._idle:
@@ -156,7 +156,7 @@ class PooledTransport(httpx2.AsyncBaseTransport):
 
     async def _connect(self) -> _Connection:
         try:
-            async with asyncio.timeout(CONNECT_SECONDS):
+            async with asyncio.timeout(CONNECT_S):
                 _, connection = await asyncio.get_running_loop().create_connection(_Connection, self._host, self._port)
         except TimeoutError as error:
             raise httpx2.ConnectTimeout("timed out") from error

@@ -34,9 +34,9 @@ from .errors import NotDeliveredError, OutcomeUnknownError, RpcError, UpstreamEr
 logger = logging.getLogger(__name__)
 
 # A first start may have to install the program.
-START_SECONDS = 120.0
+START_S = 120.0
 # A program that fails at once is not started again for every call.
-_RETRY_SECONDS = 1.0
+_RETRY_S = 1.0
 _CLOSED = (anyio.ClosedResourceError, anyio.BrokenResourceError)
 _CHECKS = ("ping", "server/discover")
 
@@ -118,7 +118,7 @@ class StreamChannel:
 
     async def _open_link(self) -> _Link:
         link = self._link
-        if link is None or (link.ended_at and (link.opened or time.monotonic() > link.ended_at + _RETRY_SECONDS)):
+        if link is None or (link.ended_at and (link.opened or time.monotonic() > link.ended_at + _RETRY_S)):
             link = self._link = _Link()
             self._tasks.start_soon(self._run, link)
         await link.settled.wait()
@@ -146,7 +146,7 @@ class StreamChannel:
     async def _greet(self, link: _Link) -> None:
         """The handshake goes first because some older servers exit on a method that they do not know."""
         try:
-            with anyio.fail_after(START_SECONDS):
+            with anyio.fail_after(START_S):
                 try:
                     result = await self._request(link, "initialize", INITIALIZE_PARAMS, Call())
                     await link.send(notification("initialized"))
@@ -158,7 +158,7 @@ class StreamChannel:
             link.settled.set()
             return
         except TimeoutError:
-            link.problem = f"it did not answer within {START_SECONDS:g} s of starting"
+            link.problem = f"it did not answer within {START_S:g} s of starting"
         except RpcError as error:
             link.problem = f"it refused the handshake: {error}"
         except (UpstreamError, *_CLOSED):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import AsyncIterable, AsyncIterator, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 from urllib.parse import quote
@@ -12,8 +12,10 @@ from fastmcp.server.dependencies import get_http_request
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 
+from ...base.session_headers import PUBLIC_URL_HEADER
 from ...errors import WorkbenchError
 from .attachments import attachment
+from .incoming import Body, refusal, size_refusal, status_for
 from .link_store import Kind, Link, LinkStore
 from .steady_reading import read_unchanged
 
@@ -22,8 +24,6 @@ if TYPE_CHECKING:
     from ..sessions.session import Session
 
 _PUBLIC_URL = re.compile(r"https?://[\w.:\[\]-]{1,260}(/[\w.~%/-]{0,1024})?", re.ASCII)
-_BATCH_BYTES = 2**20
-_STATUSES = {"not_found": 404, "busy": 409, "session_closed": 409, "max_sessions_reached": 429}
 
 
 class Links:
@@ -53,7 +53,7 @@ class Links:
     def _base(self) -> str:
         with suppress(RuntimeError):  # Outside a request.
             # A connector says where its caller reaches it.
-            if _PUBLIC_URL.fullmatch(base := get_http_request().headers.get("agora-public-url", "")):
+            if _PUBLIC_URL.fullmatch(base := get_http_request().headers.get(PUBLIC_URL_HEADER, "")):
                 return base.rstrip("/")
         return self._public_url().rstrip("/")
 
@@ -105,37 +105,3 @@ class Links:
         finally:
             self._uploading.discard(link.token)
         return JSONResponse({"success": True, "name": link.path, "session_id": session.id, "size_bytes": body.size})
-
-
-class Body:
-    """A request's body in pieces that are worth a write each, counted as it passes."""
-
-    def __init__(self, chunks: AsyncIterable[bytes]) -> None:
-        self.size = 0
-        self._chunks = chunks
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        batch, sent = [], 0
-        async for chunk in self._chunks:
-            batch.append(chunk)
-            self.size += len(chunk)
-            if self.size - sent >= _BATCH_BYTES:
-                yield b"".join(batch)
-                batch, sent = [], self.size
-        yield b"".join(batch)
-
-
-def refusal(status: int, error: str) -> Response:
-    return JSONResponse({"success": False, "error": error}, status)
-
-
-def size_refusal(request: Request, core: Core) -> Response | None:
-    """Refuse a body that cannot fit before it is sent. The host stops one whose size was not declared."""
-    limit, declared = core.config.sandbox.disk_mb, request.headers.get("content-length", "")
-    if declared.isdecimal() and int(declared) > limit * 2**20:
-        return refusal(413, f"A session can hold {limit:,} MB. Send less, or have the operator raise sandbox.disk_mb.")
-    return None
-
-
-def status_for(error: WorkbenchError) -> int:
-    return 413 if "disk_mb" in str(error) else _STATUSES.get(getattr(error, "error_type", ""), 400)

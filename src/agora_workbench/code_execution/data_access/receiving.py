@@ -15,7 +15,7 @@ from ...base.session_headers import DEFAULT_NAME, MAX_NAME_LENGTH
 from ...errors import WorkbenchError
 from ..hosts.interface import KernelError
 from .errors import BadLocationError, DataAccessError
-from .links import Body, refusal, size_refusal, status_for
+from .incoming import Body, refusal, size_refusal, status_for
 from .publishers.peer import CONTENT_TYPE
 from .sending import is_variable_name
 

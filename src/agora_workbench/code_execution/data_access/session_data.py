@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from ...auth import Caller, acting_as, current_caller
+from ...calling import close_quietly
 from ...errors import WorkbenchError
 from ...kernel.extensions.data_references import holds_reference, may_hold_reference
 from ..sessions import SessionContext
 from .cache import FileCache, holding_files
-from .closing import close_quietly
 from .code_references import references_in
 from .errors import BadLocationError, DataAccessError
 from .fetchers import AssetFetcher, BlobFetcher, LocalFileFetcher

@@ -17,8 +17,8 @@ from .environment import BuildError
 
 Report = Callable[[str], None]
 
-_POLL_SECONDS = 0.05
-_QUIET_SECONDS = 15
+_POLL_S = 0.05
+_QUIET_S = 15
 _LINES_IN_ERROR = 25
 _LINE_CHARACTERS = 1000
 
@@ -63,7 +63,7 @@ async def run_step(
             try:
                 while process.poll() is None:
                     output.feed(reader.read(1 << 16))
-                    await anyio.sleep(_POLL_SECONDS)
+                    await anyio.sleep(_POLL_S)
             finally:
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, signal.SIGKILL)
@@ -98,7 +98,7 @@ class _Output:
                 self._held.append(line)
             else:
                 self._say(f"  {line}")
-        if time.monotonic() - self._last_report > _QUIET_SECONDS:
+        if time.monotonic() - self._last_report > _QUIET_S:
             self._say(f"{self._title}: still working after {time.monotonic() - self._started:.0f} s")
 
     def release(self) -> None:

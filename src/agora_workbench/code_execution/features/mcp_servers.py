@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from ..sessions.session import Session
 
 # A server that takes longer to start joins later.
-_START_SECONDS = 20.0
+_START_S = 20.0
 _RESERVED_NAMES = {"mcp_servers", "McpToolError", "display", *HELPERS, *dir(builtins)}
 
 
@@ -58,7 +58,7 @@ class McpServersFeature(Feature):
         async with anyio.create_task_group() as tasks:
             for client in self._clients.values():
                 tasks.start_soon(client.run)
-            with anyio.move_on_after(_START_SECONDS):
+            with anyio.move_on_after(_START_S):
                 for client in self._clients.values():
                     await client.first_attempt.wait()
             plan.extensions["mcp_servers"] = {"servers": {name: c.functions() for name, c in self._clients.items()}}

@@ -44,9 +44,9 @@ logger = logging.getLogger(__name__)
 MAX_RESULT_BYTES = 15 * 1024 * 1024
 _MAX_DOC_CHARACTERS = 4000
 _MAX_ERROR_CHARACTERS = 10_000
-_LISTING_SECONDS = 30.0
-_CHECK_SECONDS = 10.0
-_LONGEST_PAUSE_SECONDS = 30.0
+_LISTING_S = 30.0
+_CHECK_S = 10.0
+_LONGEST_PAUSE_S = 30.0
 _SILENT = "it is not answering"
 
 
@@ -90,7 +90,7 @@ class McpClient:
                 self.first_attempt.set()
                 if self.problem:
                     await anyio.sleep(pause)
-                    pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+                    pause = min(2 * pause, _LONGEST_PAUSE_S)
                 else:
                     pause = 1.0
                     await self._trouble.wait()
@@ -98,7 +98,7 @@ class McpClient:
     async def refresh(self) -> None:
         """List its tools again. Raises `WorkbenchError`."""
         try:
-            with anyio.fail_after(_CHECK_SECONDS if self.tools else _LISTING_SECONDS):
+            with anyio.fail_after(_CHECK_S if self.tools else _LISTING_S):
                 await self._channel.check(Call())
                 listed = await list_all(self._channel, "tools/list", "tools", Call())
         except TimeoutError:
@@ -149,7 +149,7 @@ class McpClient:
     async def _require_an_answer(self) -> None:
         """Calls to a server that hangs would each wait their whole limit, and keep a program from being restarted."""
         try:
-            with anyio.fail_after(_CHECK_SECONDS):
+            with anyio.fail_after(_CHECK_S):
                 await self._channel.check(Call())
         except (TimeoutError, UpstreamError) as error:
             raise self._unavailable(str(error) or _SILENT) from None

@@ -1,3 +1,0 @@
-from ...calling import close_quietly
-
-__all__ = ["close_quietly"]
