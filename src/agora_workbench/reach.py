@@ -24,10 +24,12 @@ def is_contained_root() -> bool:
     return not linux.has_capabilities(linux.CAP_SYS_ADMIN) or ctypes.CDLL(None).unshare(0) != 0
 
 
+def nearest_existing(path: Path) -> Path:
+    return next(place for place in (path, *path.parents) if os.path.exists(place))
+
+
 def reachable_default(usual: Path, otherwise: Path) -> Path:
     """A default location: `usual`, unless sessions could not reach it there and `otherwise` can be made."""
-    if is_contained_root() and closed_folders(usual):
-        existing = next(folder for folder in (otherwise, *otherwise.parents) if folder.exists())
-        if os.access(existing, os.W_OK):
-            return otherwise
+    if is_contained_root() and closed_folders(usual) and os.access(nearest_existing(otherwise), os.W_OK):
+        return otherwise
     return usual

@@ -93,7 +93,13 @@ async def test_a_literal_tmp_path_works_or_the_reply_says_what_to_use(server, al
     if server.level == "process":
         pytest.skip("it would write to the machine's /tmp")
     path = f"/tmp/{server.folder.name}.csv"
-    for code in (f"open('{path}', 'w').close()", f"!echo a > {path}", f"import pyarrow; pyarrow.OSFile('{path}', 'w')"):
+    for code in (
+        f"open('{path}', 'w').close()",
+        f"!echo a > {path}",
+        f"import pyarrow; pyarrow.OSFile('{path}', 'w')",
+        f"import sqlite3; sqlite3.connect('{path}.db')",
+        "import os; os.listdir('/tmp')",
+    ):
         reply = await alice.run(code)
         if server.level == "namespaces":
             assert (reply["success"], reply["stderr"]) == (True, "")
@@ -182,3 +188,6 @@ async def test_a_refused_path_names_the_setting(server, alice):
         assert "sandbox.readable_paths" in json.dumps(await alice.run(code))
     for path in ("missing.csv", server.folder / "shelf/missing.csv"):
         assert "sandbox." not in json.dumps(await alice.run(f"open('{path}')"))
+    # With namespaces TMPDIR is /tmp, and a missing file there may be one of the server's.
+    if server.level != "namespaces":
+        assert "sandbox." not in json.dumps(await alice.run("import os; open(os.environ['TMPDIR'] + '/missing')"))

@@ -55,6 +55,14 @@ async def test_a_bad_frame_ends_only_its_sender(url, name):
         assert await agent.output("1 + 1") == "2"
 
 
+async def test_bad_frames_end_only_their_sender_at_each_level(alice, bob):
+    await bob.output("kept = 42")
+    for name in ("huge_length", "not_json"):
+        reply = await alice.run(f"{PREPARE}\n{FATAL[name]}\ntime.sleep(200)", timeout=120)
+        assert reply["error_type"] == "kernel_died", reply
+    assert (await alice.output("1 + 1"), await bob.output("kept")) == ("2", "42")
+
+
 async def test_half_a_frame_runs_into_the_timeout(url):
     async with connect(url, session="half") as agent:
         await agent.output(PREPARE)

@@ -169,7 +169,36 @@ async def test_a_root_server_shows_data_that_only_root_can_read():
         assert f"`chmod -R o+rX {folder}/data`" in report
 
 
-@pytest.mark.parametrize("setting", cases("namespaces-root", "uid-root"))
+@pytest.mark.slow
+async def test_a_closed_folder_on_the_way_to_data_need_only_be_passable():
+    setting = SETTINGS["namespaces-root"]
+    with scratch_folder(setting) as folder:
+        (folder / "all/home/data").mkdir(parents=True)
+        (folder / "all/home").chmod(0o700)
+        sandbox = {"readable_paths": ["all", "all/home/data", "/etc"]}
+        with deploy(setting, folder, sandbox=sandbox) as server:
+            async with server.user("alice") as alice:
+                assert await attempts(alice, data=f"os.listdir('{folder}/all/home/data')") == {"data"}
+                root_only = "[p for p in glob.glob('/etc/*') if not os.lstat(p).st_mode & 4]"
+                assert await alice.output(f"import glob; {root_only}") == "[]"
+        assert f"`chmod o+x {folder}/all/home`" in setting.run("doctor", folder / "workbench.yaml").stdout
+
+
+@pytest.mark.parametrize("setting", cases("landlock-user", "process-user"))
+async def test_a_fork_over_the_process_limit_ends_alone(setting):
+    with scratch_folder(setting) as folder, deploy(setting, folder, sandbox={"max_processes": 3}) as server:
+        async with server.user("alice") as alice:
+            kept = [(await alice.run("import time; mine = 1"))["session_id"]]
+            for _ in range(3):
+                kept.append((await alice.call("{n}_new_session", from_session_id=kept[0])).get("session_id"))
+            if surplus := kept.pop():  # Unless it was ended before it could answer.
+                reply = await alice.run("time.sleep(200)", execution_session_id=surplus)
+                assert "sandbox.max_processes" in json.dumps(reply)
+            for session in kept:
+                assert await alice.output("mine", execution_session_id=session) == "1"
+
+
+@pytest.mark.parametrize("setting", cases("namespaces-root", "uid-root", "landlock-user"))
 async def test_a_conda_environment_with_the_oldest_python_works_inside(setting):
     if not shutil.which("micromamba"):
         unavailable("micromamba is needed to build a conda environment")

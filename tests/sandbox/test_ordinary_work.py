@@ -14,6 +14,14 @@ subprocess.run([sys.executable, "-c", "import json, ssl, cloudpickle"], check=Tr
 child = subprocess.Popen(["sleep", "60"]); child.kill(); assert child.wait() == -9
 open("/dev/stderr", "w").close()
 """,
+    "programs": """
+import mimetypes, shutil, subprocess
+commit = "git init -q -b main repo && git -C repo -c user.name=a -c user.email=a@b commit -q --allow-empty -m a"
+for script in (commit, "file /bin/sh"):
+    if shutil.which(script.split()[0]):
+        subprocess.run(script, shell=True, check=True, stdout=subprocess.DEVNULL)
+mimetypes.init()
+""",
     "multiprocessing": """
 import multiprocessing, multiprocessing.shared_memory
 def square(x): return x * x
@@ -43,14 +51,17 @@ descriptor, draft = tempfile.mkstemp(); os.write(descriptor, b"new"); os.close(d
 target = pathlib.Path(agora_output("moved.txt")); target.write_text("old")
 os.replace(draft, target)
 assert target.read_text() == "new" and not os.path.exists(draft)
-folder = tempfile.mkdtemp(); os.symlink("nowhere", folder + "/link")
+folder = tempfile.mkdtemp(); os.symlink("nowhere", folder + "/link"); os.mkfifo(folder + "/pipe")
+os.makedirs(folder + "/locked/inner"); os.chmod(folder + "/locked", 0o555)
 pathlib.Path(folder).rename("tree"); os.rename(b"tree/", os.fsencode(agora_output("tree")))
 assert os.readlink(agora_output("tree") + "/link") == "nowhere" and not os.path.exists("tree")
+assert (target.parent / "tree/pipe").is_fifo() and (target.parent / "tree/locked").stat().st_mode & 0o777 == 0o555
+os.chmod(target.parent / "tree/locked", 0o755)
 for source, wanted in (("missing", FileNotFoundError), (tempfile.mkstemp()[1], IsADirectoryError)):
     try: os.rename(source, agora_output("tree"))
     except wanted as error: assert error.filename == source
     else: raise AssertionError(source)
-assert os.path.exists(source) and not [name for name in os.listdir(target.parent) if name[0] == "."]
+assert os.path.exists(source) and not [name for name in os.listdir(target.parent) + os.listdir() if name[0] == "."]
 assert pickle.loads(pickle.dumps(os.replace)) is os.replace
 type("Holder", (), {"rename": os.rename})().rename(target, "back.txt")
 """,
@@ -80,7 +91,7 @@ async def check(agent, *names):
 
 
 async def test_ordinary_work_runs_inside(alice):
-    await check(alice, "subprocess", "multiprocessing", "files", "moves", "identity")
+    await check(alice, "subprocess", "programs", "multiprocessing", "files", "moves", "identity")
 
 
 async def test_scientific_libraries_run_inside(once_per_level, alice):

@@ -5,15 +5,17 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from agora_workbench.code_execution.code_execution_models import SandboxConfig
 from agora_workbench.code_execution.hosts.files import SessionFiles
 from agora_workbench.code_execution.hosts.interface import Place
-from agora_workbench.code_execution.hosts.sandbox import Isolation, SandboxFolders, cgroups, processes, uids
+from agora_workbench.code_execution.hosts.sandbox import Isolation, SandboxFolders, cgroups, limits, processes, uids
 from agora_workbench.code_execution.hosts.sandbox.folders import MAX_DEPTH, TooDeepError, disk_usage
-from agora_workbench.code_execution.hosts.sandbox.root_only import closed_within, is_closed
+from agora_workbench.code_execution.hosts.sandbox.limits import MB, Limits, Usage
+from agora_workbench.code_execution.hosts.sandbox.root_only import Obstacles, closed_within, is_closed
 from agora_workbench.code_execution.hosts.sandbox.view import View
 from agora_workbench.errors import ConfigError
 from agora_workbench.kernel.confinement import linux, seccomp
@@ -115,6 +117,19 @@ def test_the_reading_for_macos_agrees_with_the_one_for_linux():
     assert processes.portable_sample(child.pid) is processes.sample(child.pid) is None
 
 
+def test_no_process_is_ended_for_the_memory_of_one_that_is_dying(tmp_path, monkeypatch):
+    usage = Usage(Limits(100, 10, 10), SandboxFolders(*[tmp_path] * 7), uid=None, has_cgroup=False)
+    sizes, killed = {1: 70 * MB, 2: 50 * MB}, []
+    usage.pids = dict.fromkeys(sizes, 0)
+    monkeypatch.setattr(processes, "sample", lambda pid: processes.Sample(0, 0, 0, 1, sizes[pid]))
+    monkeypatch.setattr(processes, "memory", lambda pid, uid: processes.Memory(sizes[pid]))
+    monkeypatch.setattr(limits, "os", SimpleNamespace(kill=lambda pid, signal: killed.append(pid)))
+    # On a busy machine the first is still there when the second has outgrown it.
+    for sizes[2] in (50 * MB, 90 * MB):
+        usage.check_processes()
+    assert killed == [1]
+
+
 def test_disk_usage_counts_what_a_session_really_takes(tmp_path):
     names = ("work", "tmp", "outputs", "branches", "inputs", "packages")
     folders = SandboxFolders(tmp_path, *(tmp_path / name for name in names))
@@ -152,10 +167,13 @@ def test_sessions_read_as_root_only_for_a_given_path_that_needs_it(tmp_path):
         readable = [tmp_path / name for name in names]
         return View(readable=readable, hidden=[], state_dir=tmp_path / state, devices=[], lookups=False).root_only()
 
-    assert root_only("data") == root_only("data/shut/inner") == root_only("data", state="data/shut/test") == []
+    assert not (root_only("data") or root_only("data/shut/inner") or root_only("data", state="data/shut/test"))
     shut = [tmp_path / "data/shut"]
-    assert root_only("data/shut") == root_only("data", "data/shut/inner") == shut
-    assert root_only("data", state="data/shut/inner/test") == shut
+    assert root_only("data/shut") == root_only("data/shut", "data/shut/inner") == Obstacles([], shut)
+    on_the_way = Obstacles(shut, [])
+    assert root_only("data", "data/shut/inner") == root_only("data", state="data/shut/inner/test") == on_the_way
+    shut[0].chmod(0o701)
+    assert not root_only("data", "data/shut/inner")
 
 
 def test_other_uids_can_read_a_sessions_inputs_whatever_the_umask(tmp_path):

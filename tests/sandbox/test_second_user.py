@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+from pathlib import Path
 from types import SimpleNamespace
 
 import anyio
@@ -18,6 +19,7 @@ pytestmark = [pytest.mark.anyio, pytest.mark.integration]
 
 # Carol walks the routes: Bob's own timeline rightly shows the ids that he typed into the tools.
 TOKENS = {name: name * 20 for name in ("alice", "bob", "carol")}
+REFERENCE = Path(__file__).parents[2] / "docs/reference/mcp-tools.md"
 SECRET = "what-alice-knows"
 # Parameters that name something of a user's, with the kind of id that each takes.
 IDS = {
@@ -53,7 +55,7 @@ async def scene(tmp_path_factory):
     files = {
         "data/a.csv": "a\n1\n",
         "catalog.yaml": "sources:\n  - path: data\n",
-        "tools.py": 'def double(x: int) -> int:\n    """Twice x."""\n    return 2 * x\n',
+        "tools.py": 'def double(x: int) -> int:\n    """Twice x.\n\n    Produces: even\n    """\n    return 2 * x\n',
         "skills/counting/SKILL.md": "---\nname: counting\ndescription: How to count.\n---\nOne, two.\n",
     }
     for name, text in files.items():
@@ -99,7 +101,9 @@ async def test_no_tool_serves_another_users_work(scene):
             return repr((await bob.client.call_tool(tool.name, arguments, raise_on_error=False)).content)
 
         tools = await bob.client.list_tools()
-        assert len(tools) >= 18
+        # Some tools are offered only with certain settings. The reference has them all.
+        documented = re.findall(r"^## `(\w+)`", REFERENCE.read_text(), re.MULTILINE)
+        assert {tool.name for tool in tools} == {name.replace("NAME", "test") for name in documented}
         # The walk covers tools only, so nothing else may be on offer.
         client = bob.client
         assert [

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from ..errors import ConfigError
-from ..reach import closed_folders, is_contained_root
+from ..reach import closed_folders, is_contained_root, nearest_existing
 from .server_options import FILE_HELP
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ async def _isolation(settings: "WorkbenchFile", home: Path, state_dir: Path) -> 
 
     python, readable = _interpreter(settings)
     # A scratch folder where the state folder would be, so that nothing is left and a running server is not disturbed.
-    parent = _nearest_existing(state_dir.parent)
+    parent = nearest_existing(state_dir.parent)
     with tempfile.TemporaryDirectory(
         prefix=".agora-doctor-", dir=parent if os.access(parent, os.W_OK) else None
     ) as scratch:
@@ -143,7 +143,7 @@ def _interpreter(settings: "WorkbenchFile") -> tuple[Path, list[Path]]:
 
 
 def _folder(name: str, path: Path, setting: str, *, needed: bool) -> Check:
-    existing = _nearest_existing(path)
+    existing = nearest_existing(path)
     if needed and not (existing.is_dir() and os.access(existing, os.W_OK)):
         return Check(name, f"{path} cannot be written", "problem", [f"Make {existing} writable, or set {setting}."])
     free = shutil.disk_usage(existing).free
@@ -163,7 +163,8 @@ def _conda(*, needed: bool) -> Check:
 def _extras() -> Check:
     missing = [extra for extra, module in _EXTRAS.items() if not _installed(module)]
     found = ", ".join(extra for extra in _EXTRAS if extra not in missing) or "none"
-    advice = f"Not installed: {', '.join(missing)}. To add one, run in the checkout: uv sync --extra NAME"
+    command = "scripts/install --no-default-groups --extra NAME"
+    advice = f"Not installed: {', '.join(missing)}. To add one, run in the checkout: {command}"
     return Check("Extras", found, advice=[advice] if missing else [])
 
 
@@ -172,10 +173,6 @@ def _installed(module: str) -> bool:
         return importlib.util.find_spec(module) is not None
     except ModuleNotFoundError:
         return False
-
-
-def _nearest_existing(path: Path) -> Path:
-    return next(place for place in (path, *path.parents) if os.path.exists(place))
 
 
 def _as_text(checks: list[Check]) -> str:

@@ -6,6 +6,7 @@ import errno
 import functools
 import os
 import shutil
+import stat
 import sys
 import tempfile
 from collections.abc import Callable
@@ -47,25 +48,30 @@ class _Move:
 def _copy_and_remove(source: str, target: str, rename: Callable[..., None]) -> None:
     """The target appears whole or not at all, as it would with a real rename."""
     os.lstat(source)
-    # Found out first, so that a move that cannot end leaves no copy.
-    if not os.access(_parent(source), os.W_OK):
-        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
-    is_folder = os.path.isdir(source) and not os.path.islink(source)
-    with tempfile.TemporaryDirectory(prefix=".moving-", dir=_parent(target)) as scratch:
+    # The trash is made first, so that a move that cannot end leaves no copy. It can hold read-only folders.
+    with _scratch_beside(source) as trash, _scratch_beside(target) as scratch:
         draft = os.path.join(scratch, "draft")
-        if is_folder:
-            shutil.copytree(source, draft, symlinks=True)
-        else:
-            shutil.copy2(source, draft, follow_symlinks=False)
+        _copy(source, draft)
         rename(draft, target)
-    if is_folder:
-        shutil.rmtree(source)
+        rename(source, os.path.join(trash, "moved"))
+
+
+def _copy(source: str, target: str) -> None:
+    """Unlike `shutil.copytree`, this takes pipes and sockets along, and stops at the first error."""
+    mode = os.lstat(source).st_mode
+    if stat.S_ISDIR(mode):
+        os.mkdir(target)
+        for name in os.listdir(source):
+            _copy(os.path.join(source, name), os.path.join(target, name))
+    elif stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode):
+        os.mknod(target, mode)
     else:
-        os.unlink(source)
+        shutil.copyfile(source, target, follow_symlinks=False)
+    shutil.copystat(source, target, follow_symlinks=False)
 
 
-def _parent(path: str) -> str:
-    return os.path.dirname(path.rstrip("/")) or "."
+def _scratch_beside(path: str) -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix=".moving-", dir=os.path.dirname(path.rstrip("/")) or ".")
 
 
 _rename, _replace = _Move(os.rename), _Move(os.replace)

@@ -5,6 +5,8 @@ import os
 import secrets
 from pathlib import Path
 
+from .limits import Limit
+
 _CONTROLLERS = ("memory", "pids")
 _SERVER_LEAF = "agora-server"
 
@@ -19,14 +21,17 @@ class Cgroup:
         _write(self._path / "pids.max", processes)
         with contextlib.suppress(OSError):  # Absent without swap accounting.
             _write(self._path / "memory.swap.max", 0)
-        self._seen = {"memory": 0, "processes": 0}
+        self._seen: dict[Limit, int] = {"memory": 0, "processes": 0}
 
     def attach(self, pid: int) -> None:
         _write(self._path / "cgroup.procs", pid)
 
-    def limit_hit(self) -> str | None:
+    def limit_hit(self) -> Limit | None:
         """The limit that was reached since the last call."""
-        counts = {"memory": self._count("memory.events", "oom_kill"), "processes": self._count("pids.events", "max")}
+        counts: dict[Limit, int] = {
+            "memory": self._count("memory.events", "oom_kill"),
+            "processes": self._count("pids.events", "max"),
+        }
         seen, self._seen = self._seen, counts
         return next((limit for limit, count in counts.items() if count > seen[limit]), None)
 

@@ -2,10 +2,10 @@
 
 import os
 import re
-import shlex
 from pathlib import Path
 
 from ....kernel.confinement import landlock
+from .folders import is_in_short_link
 from .policy import Policy
 
 _NETWORK = re.compile(
@@ -22,6 +22,7 @@ _DISK = re.compile(r"File too large|File size limit exceeded")
 _FILE_ERROR = re.compile(r"Permission denied|No such file or directory|Read-only file system|non-existent directory")
 _PATH = re.compile(r"""['"`‘](/[^'"`’\n]{0,1000})['"`’]|(?<= )(/[^\s:'"]{1,1000})""")
 _LONGEST_TEXT = 20_000
+_TMP_IS_CLOSED = "The server's /tmp is closed to sessions: use tempfile, $TMPDIR or a relative path."
 
 
 def explain(policy: Policy, error_text: str) -> str | None:
@@ -39,6 +40,12 @@ def explain(policy: Policy, error_text: str) -> str | None:
         return "Kernels get only the server's environment variables that the operator lists in sandbox.pass_env."
     if "Invalid cross-device link" in text:
         return "The working folder, the outputs and /tmp are separate mounts. Use shutil.move or shutil.copy."
+    if policy.landlock_only and "unable to open database file" in text:  # SQLite names no path.
+        return _TMP_IS_CLOSED
+    if policy.landlock_only and "java.io.File.createTempFile" in text:
+        return f"{_TMP_IS_CLOSED} Start Java with -Djava.io.tmpdir=$TMPDIR."
+    if policy.level == "uid" and "getpwuid(): uid not found" in text:
+        return "The session's uid has no account on the server. Use getpass.getuser() and Path.home()."
     if (refused := _last_refused_path(text)) and (sentence := _explain_path(policy, *refused)):
         return sentence
     if not policy.host_network and _NETWORK.search(text):
@@ -64,7 +71,7 @@ def _last_refused_path(text: str) -> tuple[str, str] | None:
 def _explain_path(policy: Policy, error: str, path: str) -> str | None:
     """Judged by the path's spelling alone, so that the answer does not tell which of the server's files exist."""
     path = os.path.normpath(path)
-    own = Path(path).is_relative_to(policy.state_dir)
+    own = Path(path).is_relative_to(policy.state_dir) or is_in_short_link(path)
     refused = error.startswith(("Permission", "Read-only"))
     if refused and (own or error.startswith("Read") or policy.view.shows(path)):
         return (
@@ -73,11 +80,10 @@ def _explain_path(policy: Policy, error: str, path: str) -> str | None:
         )
     if own or policy.view.shows(path):
         return None
-    if refused and policy.level != "namespaces" and os.path.dirname(path) in ("/tmp", "/var/tmp"):
-        return (
-            "The server's /tmp is closed to sessions: use tempfile, $TMPDIR or a relative path. "
-            "To read a file that is there, the operator can add it to sandbox.readable_paths."
-        )
+    if refused and policy.landlock_only and {path, os.path.dirname(path)} & {"/tmp", "/var/tmp"}:
+        return f"{_TMP_IS_CLOSED} To read a file that is there, the operator can add it to sandbox.readable_paths."
+    if refused and policy.level == "namespaces" and path.startswith("/tmp/"):
+        return None  # The session's own file.
     if path.startswith("/dev/"):
         return "A session has only the devices that the operator lists in sandbox.devices."
     return (
@@ -99,12 +105,12 @@ def gaps(policy: Policy) -> list[str]:
     if policy.root_only:
         found.append(
             "Sessions keep root's right to read, so they can also read root-only files in the other folders that they "
-            f"were given. To end that, run `{shlex.join(['chmod', '-R', 'o+rX', *map(str, policy.root_only)])}`."
+            f"were given. To end that, run `{policy.root_only.remedy}`."
         )
     if level == "namespaces":
         return found if abi else [*found, "Landlock is not available, so the namespaces are the only fence."]
     found.append("Sessions can read the command lines of the machine's processes. Keep secrets out of arguments.")
-    if not policy.host_network and (policy.proxied or policy.sidecars):
+    if policy.opens_ports:
         found.append(
             "Egress can be filtered only by port: a session can reach any address on the port of the proxy or of a "
             "sidecar. Block those ports in the container's firewall."

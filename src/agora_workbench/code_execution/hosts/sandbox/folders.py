@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import re
 import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ MAX_DEPTH = 200
 _SMALLEST_ENTRY = 1024
 # A socket's path holds 104 bytes on macOS, and multiprocessing adds about 32 to TMPDIR.
 _LONGEST_TMPDIR = 68
+_SHORT_LINK = re.compile(r"/tmp/agora-[0-9a-f]{20}(/|$)")
 
 
 class TooDeepError(Exception):
@@ -79,6 +81,10 @@ def short_link(tmp: Path) -> Path | None:
         if link.lstat().st_uid == os.geteuid() and link.readlink() == tmp:
             return link
     return None
+
+
+def is_in_short_link(path: str) -> bool:
+    return bool(_SHORT_LINK.match(path))
 
 
 def _walk(folder: Path | str, parent: int | None = None, depth: int = 0) -> Iterator[tuple[int, str, os.stat_result]]:

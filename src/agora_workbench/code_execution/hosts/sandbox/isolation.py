@@ -108,24 +108,23 @@ class Isolation:
     @property
     def protects_links(self) -> bool:
         """Whether a session is unable to change a file through a hard link to it in `inputs`."""
-        return self.level in ("namespaces", "uid")
+        return self._policy.keeps_users_apart
 
     def hide(self, real_paths: list[Path]) -> None:
         """Hide these too from kernels that start from now on, in place of those of the last call."""
         self._policy.view.hide(real_paths)
 
     def describe(self) -> dict[str, Any]:
-        """`summary`, `unavailable` and `gaps` are for the operator. The rest may be shown to anyone."""
+        """`summary` and `gaps` are for the operator. The rest may be shown to anyone."""
         policy = self._policy
         higher = [f"For {level}: {reason}." for level, reason in reversed(self._unavailable.items())]
-        apart = "keeps users apart" if self.level in ("namespaces", "uid") else "does not keep users apart"
+        apart = "keeps users apart" if policy.keeps_users_apart else "does not keep users apart"
         return {
             "level": self.level,
             "landlock_abi": policy.landlock_abi,
             "network": "host" if policy.host_network else "allow_hosts" if policy.proxied else "none",
             "limits": {**vars(policy.limits), "enforced_by": "cgroup" if self._cgroup else "polling"},
             "summary": "\n  ".join([f"Isolation: {self.level} ({apart})", *higher]),
-            "unavailable": dict(self._unavailable),
             "gaps": explanations.gaps(policy),
         }
 
@@ -145,8 +144,7 @@ class Isolation:
                     f"If all users trust each other, set sandbox.minimum: {self.level}.",
                 ]
             )
-        needs_ports = not policy.host_network and (policy.proxied or policy.sidecars)
-        if needs_ports and self.level in ("uid", "landlock") and policy.landlock_abi < landlock.ABI_TCP:
+        if policy.opens_ports and policy.landlock_only and policy.landlock_abi < landlock.ABI_TCP:
             return (
                 f"At the {self.level} level, sidecars and sandbox.allow_hosts need Linux 6.7 or later, whose Landlock "
                 "can limit connections. Allow namespaces, or set sandbox.network: host to open the whole network."

@@ -72,8 +72,11 @@ class Usage:
         self._cpu = 0.0
         # Each process's resident size when the sandbox was last within its limit.
         self._sizes: dict[int, int] = {}
+        # And its threads, likewise.
+        self._threads: dict[int, int] = {}
         self._in_memory_files = 0
-        self._culled: set[int] = set()
+        # Killed, and about to give up what they hold. No other process must die for that.
+        self._dying: set[int] = set()
         self._just_culled = False
         self._stopped_at: int | None = None
         self._stopped: set[int] = set()
@@ -100,10 +103,12 @@ class Usage:
             cpu, self._cpu = self._cpu, sum(sample.cpu for sample in samples.values())
             self.resident = sum(sample.resident for sample in samples.values()) + self._in_memory_files
             if not self._has_cgroup:
+                self._dying &= samples.keys()
                 self._check_count(samples)
                 # Resident sizes are cheap to read and never too low. The second look rules out a passing vfork.
                 if self.resident > self.limits.memory_mb * MB and self._hog(samples) and (hog := self._hog(samples)):
                     self._kill("memory", [hog])
+                    self._in_memory_files = 0  # They may end with it. The next check of the disk counts them again.
                 else:
                     self._sizes = {pid: sample.resident for pid, sample in samples.items()}
             return cpu != self._cpu
@@ -165,25 +170,39 @@ class Usage:
         return alive
 
     def _check_count(self, samples: dict[int, processes.Sample]) -> None:
-        self._culled &= samples.keys()
-        alive = {pid for pid, sample in samples.items() if sample.resident} - self._culled
+        alive = {pid for pid, sample in samples.items() if sample.resident} - self._dying
         count = sum(samples[pid].threads for pid in alive) + (len(samples) - len(alive)) // _DEAD_FOR_ONE
         culled_before, self._just_culled = self._just_culled, False
         if count <= self.limits.max_processes:
+            self._threads = {pid: samples[pid].threads for pid in alive}
             return
         kernels = alive & self.kernels.copy()
-        # Spare the kernels and their variables, unless that was tried a moment ago and did not help.
-        if alive > kernels and not culled_before:
+        if alive == kernels:
+            self._kill("processes", self._surplus_kernels({pid: samples[pid] for pid in kernels}, count))
+        elif not culled_before:
+            # Spare the kernels and their variables, unless that was tried a moment ago and did not help.
             self._just_culled = True
-            self._culled |= alive - kernels
             self._kill("processes", list(alive - kernels))
         else:
             self._kill("processes", [*(-pid for pid in kernels), *alive])
 
+    def _surplus_kernels(self, kernels: dict[int, processes.Sample], count: int) -> list[int]:
+        """The fewest to end, starting with those that took the sandbox over its limit, such as its latest fork."""
+
+        def blame(pid: int) -> tuple[int, float, int]:
+            return kernels[pid].threads - self._threads.get(pid, 0), kernels[pid].started, pid
+
+        surplus = []
+        for pid in sorted(kernels, key=blame, reverse=True):
+            if count > self.limits.max_processes:
+                surplus.append(pid)
+                count -= kernels[pid].threads
+        return surplus
+
     def _hog(self, samples: dict[int, processes.Sample]) -> int | None:
         """The process to end, if together they are over the limit: the largest of those that took them there."""
         limit = self.limits.memory_mb * MB
-        used = {pid: processes.memory(pid, self.uid) for pid in samples}
+        used = {pid: processes.memory(pid, self.uid) for pid in samples.keys() - self._dying}
         sizes = {pid: memory.private + memory.shared for pid, memory in used.items()}
         # A file in memory that is also mapped shows in both.
         shared = max(sum(memory.shared for memory in used.values()), self._in_memory_files)
@@ -202,6 +221,7 @@ class Usage:
 
     def _kill(self, limit: Limit, pids: list[int]) -> None:
         kernels = self.kernels.copy() & set(pids)
+        self._dying = self._dying | set(pids)
         self.killed.update(dict.fromkeys(kernels, limit))
         # A kernel's end is told to its own session. Whose child another process was is not known.
         if kernels != set(pids):

@@ -11,6 +11,7 @@ from ....kernel.confinement import landlock, linux, seccomp
 from ...code_execution_models import IsolationLevel
 from .folders import SandboxFolders
 from .limits import MB, Limits
+from .root_only import Obstacles
 from .uids import UidPool
 from .view import View
 
@@ -32,9 +33,23 @@ class Policy:
     # Set where each sandbox gets a uid of its own.
     uids: UidPool | None = None
     # What sessions were given and only root can read. Set where they keep root's right to read for its sake.
-    root_only: list[Path] = field(default_factory=list)
+    root_only: Obstacles = field(default_factory=Obstacles)
     # The port of the proxy's shared listener, where there is no network namespace.
     shared_proxy_port: int | None = None
+
+    @property
+    def keeps_users_apart(self) -> bool:
+        return self.level in ("namespaces", "uid")
+
+    @property
+    def landlock_only(self) -> bool:
+        """Whether sessions share the machine's file tree and network, with Landlock as the fence."""
+        return self.level in ("uid", "landlock")
+
+    @property
+    def opens_ports(self) -> bool:
+        """Whether sessions may connect to some ports, and not to all."""
+        return not self.host_network and (self.proxied or bool(self.sidecars))
 
     @property
     def relayed(self) -> bool:
@@ -85,7 +100,7 @@ class Policy:
     @cached_property
     def _filter(self) -> str:
         namespaces = self.level == "namespaces"
-        internet = "any" if namespaces or self.host_network else "tcp" if self.proxied or self.sidecars else "none"
+        internet = "any" if namespaces or self.host_network else "tcp" if self.opens_ports else "none"
         truncate = namespaces or self.landlock_abi >= landlock.ABI_TRUNCATE
         return seccomp.program(internet=internet, namespaces=namespaces, truncate=truncate).hex()
 

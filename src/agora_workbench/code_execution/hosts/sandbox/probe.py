@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 import stat
 import subprocess
 import sys
@@ -20,7 +19,7 @@ from ...code_execution_models import IsolationLevel
 from .folders import SandboxFolders
 from .monitor import Monitor
 from .policy import Policy
-from .root_only import is_closed
+from .root_only import Obstacles, is_closed
 from .sandbox import Sandbox
 from .uids import NoUidError, UidPool
 
@@ -61,7 +60,7 @@ async def find_level(base: Policy, readable: list[Path], environment: dict[str, 
         for level in LEVELS[:-1]:
             policy = replace(base, level=level, uids=None if level == "landlock" else uids)
             if level == "namespaces":
-                policy.root_only = policy.view.root_only() if uids else []
+                policy.root_only = policy.view.root_only() if uids else Obstacles()
                 failure = await _try(policy, environment)
                 if policy.root_only and not failure:
                     await to_thread.run_sync(policy.view.hide_root_only_system_files)
@@ -92,12 +91,10 @@ def _out_of_reach(state_dir: Path, readable: list[Path]) -> str | None:
     blocked = [path for path, folders in closed.items() if folders or path in unreadable]
     if not blocked:
         return None
-    folders = dict.fromkeys(str(folder) for folders in closed.values() for folder in folders)
-    commands = [shlex.join(["chmod", "o+x", *folders])] if folders else []
-    commands += [shlex.join(["chmod", "-R", "o+rX", *map(str, unreadable)])] if unreadable else []
+    obstacles = Obstacles(list(dict.fromkeys(folder for folders in closed.values() for folder in folders)), unreadable)
     shown = ", ".join(map(str, blocked[:4])) + (" and more" if len(blocked) > 4 else "")
     return (
-        f"other uids cannot reach {shown}. Run `{' && '.join(commands)}` (sessions still see nothing else there), "
+        f"other uids cannot reach {shown}. Run `{obstacles.remedy}` (sessions still see nothing else there), "
         "or use a Python, a build_dir, a state_dir, tools and data that lie outside such folders"
     )
 

@@ -9,7 +9,7 @@ import stat
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import anyio
 from anyio import to_thread
@@ -92,8 +92,10 @@ class Sandbox:
             spec["rlimits"]["RLIMIT_FSIZE"] = (0, policy.limits.disk_mb * MB)
         tmp = "/tmp" if policy.level == "namespaces" else str(self._tmp_link or self.folders.tmp)
         entry = Entry(spec, [], {"TMPDIR": tmp, "HOME": tmp})
-        if policy.level == "namespaces" or self.uid is not None:
+        if policy.keeps_users_apart:
             entry.env.update(USER="agora", LOGNAME="agora")
+        if policy.landlock_only:
+            entry.env.update(policy.view.landlock_variables())
         if policy.level == "namespaces":
             reader, entry.lifeline = os.pipe()
             entry.fds.append(reader)
@@ -173,12 +175,12 @@ class Sandbox:
 
     def died_for(self, pid: int | None) -> Limit | None:
         """The limit that explains a kernel's death. A cgroup does not say whom it killed."""
-        return self.killed_for(pid) or cast("Limit | None", self._cgroup and self._cgroup.limit_hit())
+        return self.killed_for(pid) or self._cgroup_hit()
 
     def limit_hit(self) -> Limit | None:
         """The limit that was just enforced, if one was. Reading it clears it."""
         self._usage.notice = None
-        return self._usage.take_hit() or cast("Limit | None", self._cgroup and self._cgroup.limit_hit())
+        return self._usage.take_hit() or self._cgroup_hit()
 
     def disk_left(self) -> int:
         """Bytes, as last measured. The caller is about to write, so they are measured again soon."""
@@ -196,6 +198,9 @@ class Sandbox:
                 await self.release(entry)
             self._monitor.remove(self._usage)
             await to_thread.run_sync(self._vacate)
+
+    def _cgroup_hit(self) -> Limit | None:
+        return self._cgroup.limit_hit() if self._cgroup else None
 
     def _prepare_folders(self) -> None:
         folders = self.folders

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ....errors import ConfigError
+from ....reach import closed_folders
 from .folders import SandboxFolders
-from .root_only import closed_within, is_closed
+from .root_only import Obstacles, closed_within, is_closed
 
 MAX_HIDDEN = 50_000
 
@@ -26,7 +27,15 @@ _SYSTEM = """
     /sys/devices/system/cpu /sys/devices/system/node /sys/kernel/mm/transparent_hugepage /sys/fs/cgroup/cpu.max
 """
 _NAME_LOOKUP = ("/etc/hosts", "/etc/resolv.conf", "/etc/nsswitch.conf", "/etc/gai.conf")
-_NAMES = ("/etc/passwd", "/etc/group", "/etc/hosts", "/etc/nsswitch.conf")
+# Landlock refuses a file where a mount namespace leaves it out, and programs take a refusal far worse.
+# So without namespaces these public files are shown too...
+_EXPECTED = """
+    /etc/passwd /etc/group /etc/hosts /etc/nsswitch.conf /etc/*-release /etc/debian_version /etc/papersize
+    /etc/magic /etc/magic.mime /etc/httpd/mime.types /etc/httpd/conf/mime.types /etc/apache*/mime.types
+    /usr/local/etc/mime.types
+"""
+# ...and git is told not to look for its own, which can hold passwords.
+_DECLINED = {"/etc/gitconfig": "GIT_CONFIG_NOSYSTEM", "/etc/gitattributes": "GIT_ATTR_NOSYSTEM"}
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 _DEVICE_LINKS = {
     "/dev/fd": "/proc/self/fd",
@@ -57,7 +66,8 @@ class View:
     ) -> None:
         self._rules: dict[str, _Rule] = {}
         self.device_groups: list[int] = []
-        system = [path for pattern in _SYSTEM.split() for path in glob.glob(pattern)]
+        self._expected = _existing(_EXPECTED)
+        system = _existing(_SYSTEM)
         # Drivers find their hardware through /sys.
         system += [*(_NAME_LOOKUP if lookups else ()), *(["/sys"] if devices else [])]
         self._system = {os.path.realpath(path) for path in system}
@@ -97,16 +107,22 @@ class View:
         rules = (self._rules.get(str(place)) for place in (path, *Path(path).parents))
         return any(rule and rule.kind in ("read", "link") for rule in rules)
 
-    def root_only(self) -> list[Path]:
+    def landlock_variables(self) -> dict[str, str]:
+        """The environment that keeps programs from failing on system settings that Landlock refuses them."""
+        return {variable: "1" for path, variable in _DECLINED.items() if not self.shows(path)}
+
+    def root_only(self) -> Obstacles:
         """What keeps an ordinary uid from a path that sessions were given, or from their own folders."""
         stores = [Path(rule.path) for rule in self._rules.values() if rule.kind == "private"]
         # The folders above a mount are the sandbox's own, unless they lie in another mount.
-        ways = {folder for path in (*self._given, *stores) for folder in path.parents if self._mounts_in(folder)}
-        return [path for path in dict.fromkeys([*self._given, *sorted(ways)]) if is_closed(path)]
+        ways = {folder for path in (*self._given, *stores) for folder in closed_folders(path)}
+        unreadable = [path for path in dict.fromkeys(self._given) if is_closed(path)]
+        return Obstacles(sorted(filter(self._mounts_in, ways - set(unreadable))), unreadable)
 
     def hide_root_only_system_files(self) -> None:
         """For sessions that read as root. Blocks."""
-        for path in {closed for folder in self._system for closed in closed_within(folder)}:
+        system = self._system | ({"/etc"} if self.shows("/etc") else set())
+        for path in {closed for folder in system for closed in closed_within(folder)}:
             if Path(path) not in self._given:
                 _put(self._rules, "hide", path)
 
@@ -155,7 +171,7 @@ class View:
     def landlock(self, folders: SandboxFolders, *, terminals: bool) -> list[tuple[str, str, list[str]]]:
         """The rules for `kernel.confinement.landlock`, where there is no mount namespace."""
         rules = self._with_session(folders)
-        for path in ("/proc", *_NAMES):
+        for path in ("/proc", *self._expected):
             _expose(rules, "read", path)
         for path in ("/dev/ptmx", "/dev/pts") if terminals else ():
             _expose(rules, "device", path)
@@ -215,6 +231,10 @@ class View:
         statuses = [os.stat(path) for path in files if os.path.exists(path)]
         self.device_groups = sorted({status.st_gid for status in statuses if status.st_mode & stat.S_IWGRP} - {0})
         return found
+
+
+def _existing(patterns: str) -> list[str]:
+    return [path for pattern in patterns.split() for path in glob.glob(pattern)]
 
 
 def _put(rules: dict[str, _Rule], kind: str, path: str, argument: str = "") -> None:
