@@ -5,6 +5,7 @@ import math
 import os
 import ssl
 import time
+from collections.abc import Callable
 from email.utils import parsedate_to_datetime
 
 import anyio.to_thread
@@ -15,13 +16,19 @@ from .loopback import is_loopback
 
 async def new_client(url: str, timeout: httpx2.Timeout | float | None) -> httpx2.AsyncClient:
     """A client for requests to the host of `url`. If `url` is malformed, a request to it says so."""
+    await anyio.to_thread.run_sync(tls_context)
+    return client_factory(url)(timeout=timeout)
+
+
+def client_factory(url: str) -> Callable[..., httpx2.AsyncClient]:
+    """Makes such clients for a library, such as an MCP transport. Its default time limits are the MCP SDK's."""
     try:
         # A proxy cannot reach our loopback, and must not see what is sent there.
         use_proxies = not is_loopback(httpx2.URL(url).host)
     except (httpx2.InvalidURL, ValueError):
         use_proxies = False
-    trusted = await anyio.to_thread.run_sync(tls_context)
-    return httpx2.AsyncClient(verify=trusted, timeout=timeout, trust_env=use_proxies)
+    timeout = httpx2.Timeout(30, read=300)
+    return functools.partial(httpx2.AsyncClient, verify=tls_context(), trust_env=use_proxies, timeout=timeout)
 
 
 def tls_context() -> ssl.SSLContext:

@@ -1,9 +1,12 @@
+import subprocess
+import sys
 import time
 from email.utils import formatdate
 
 import httpx2
 import pytest
 
+from agora_workbench.base.upstream import Call, StreamChannel, list_all
 from agora_workbench.code_execution.activity_publisher import ActivityPublisher
 from agora_workbench.code_execution.data_access import HttpFetcher
 from agora_workbench.code_execution.tools.search import AzureAIToolSearchBackend
@@ -11,8 +14,10 @@ from agora_workbench.code_execution.tools.tool_search import ToolInfo
 from agora_workbench.http_clients import retry_after
 from agora_workbench.search.remote_embedders import openai_embedder
 from tests.catalog.support import run_provider
+from tests.connector.support import serve_ordinary
 from tests.discovery.azure_search_server import KEY, azure_search
 from tests.support.file_server import file_server
+from tests.support.servers import server_process
 
 pytestmark = [pytest.mark.anyio, pytest.mark.integration]
 
@@ -39,6 +44,22 @@ async def test_requests_to_loopback_pass_no_proxy(proxy, monkeypatch):
         assert [hit.name for hit in await backend.search("solve")] == ["solve_grid"]
         await backend.close()
     assert proxy.requests == []
+
+
+async def test_an_sse_upstream_on_loopback_passes_no_proxy(proxy):
+    async with serve_ordinary(path="/sse", transport="sse") as url:
+        channel = StreamChannel.to_sse(f"{url}/sse", {})
+        async with channel.running():
+            assert await list_all(channel, "tools/list", "tools", Call())
+    assert proxy.requests == []
+
+
+@pytest.mark.slow
+def test_the_run_command_passes_no_proxy_to_loopback(proxy, tmp_path):
+    with server_process(tmp_path) as (_, url):
+        command = [sys.executable, "-m", "agora_workbench.cli", "run", "--url", url, "-c", "6 * 7"]
+        done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert (done.stdout, proxy.requests) == ("42\n", []), done.stderr
 
 
 async def test_a_malformed_page_address_costs_only_the_events(caplog):

@@ -9,6 +9,7 @@ from importlib import import_module
 import pytest
 from pydantic import BaseModel
 
+from agora_workbench.reach import is_contained_root
 from tests.compatibility.public_names import ALSO_IMPORTABLE, EXPORTS
 
 pytestmark = pytest.mark.unit
@@ -202,3 +203,16 @@ def test_models_ignore_unknown_keys():
 def test_a_sidecars_addresses(host, base):
     sidecar = find("SidecarConfig")(name="a", command=["a.py"], url_env_var="A_URL", port=9100, host=host)
     assert (sidecar.base_url(), sidecar.health_url()) == (base, f"{base}/health")
+
+
+def test_a_sidecar_listens_on_loopback_only():
+    with pytest.raises(ValueError, match="loopback only"):
+        find("SidecarConfig")(name="a", command=["a.py"], url_env_var="A_URL", port=9100, host="0.0.0.0")
+
+
+@pytest.mark.skipif(is_contained_root(), reason="root in a container builds in /var/cache")
+def test_where_an_environment_lies_by_default(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    config, cache = find("ServerConfig")(name="lab", type="conda"), tmp_path / ".cache/mcp-envs/lab"
+    assert (config.get_cache_dir(), config.get_build_dir()) == (cache, cache / "conda")
+    assert config.get_python_path() == cache / "conda/bin/python"

@@ -23,6 +23,7 @@ from mcp import MCPError
 from mcp_types import ImageContent, TextContent
 
 from ..errors import ConfigError, WorkbenchError
+from ..http_clients import client_factory
 
 _JOB_WAIT_SECONDS = 20
 _CONNECT_SECONDS = 30
@@ -38,7 +39,9 @@ async def run_remotely(args: argparse.Namespace, code: str) -> bool:
         headers["Agora-Session"] = args.session
     await _require_server(url, headers)
     try:
-        async with Client(StreamableHttpTransport(url, headers=headers)) as client:
+        async with Client(
+            StreamableHttpTransport(url, headers=headers, httpx_client_factory=client_factory(url))
+        ) as client:
             reply = await _execute(client, args, code)
     except* (MCPError, httpx2.HTTPError, RuntimeError) as failures:
         raise WorkbenchError(f"The call to {url} failed: {failures.exceptions[0]}") from None
@@ -87,7 +90,7 @@ def _endpoint(url: str) -> str:
 async def _require_server(url: str, headers: dict[str, str]) -> None:
     """The client reports these common failures without their status or cause."""
     try:
-        async with httpx2.AsyncClient(headers=headers, timeout=_CONNECT_SECONDS) as http:
+        async with client_factory(url)(headers=headers, timeout=_CONNECT_SECONDS) as http:
             status = (await http.post(url, json={})).status_code
     except (httpx2.TransportError, UnicodeError) as error:
         reason = str(error) or type(error).__name__

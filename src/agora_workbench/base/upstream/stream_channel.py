@@ -17,6 +17,7 @@ from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.shared.message import SessionMessage
 from mcp_types import jsonrpc_message_adapter
 
+from ...http_clients import client_factory
 from .channel import (
     INITIALIZE_PARAMS,
     MAX_MESSAGE_BYTES,
@@ -90,7 +91,13 @@ class StreamChannel:
     @classmethod
     def to_sse(cls, url: str, headers: Mapping[str, str]) -> Self:
         return cls(
-            lambda: sse_client(url, dict(headers), sse_read_timeout=24 * 3600, max_sse_event_size=MAX_MESSAGE_BYTES)
+            lambda: sse_client(
+                url,
+                dict(headers),
+                sse_read_timeout=24 * 3600,
+                max_sse_event_size=MAX_MESSAGE_BYTES,
+                httpx_client_factory=client_factory(url),
+            )
         )
 
     @asynccontextmanager
