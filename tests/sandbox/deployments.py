@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import shutil
 import subprocess
@@ -22,7 +23,7 @@ from filelock import FileLock
 from agora_workbench.kernel.confinement import landlock
 from tests.support import confined
 from tests.support.servers import config_fields, connect
-from tests.support.services import CACHE, eventually, free_port, unavailable
+from tests.support.services import CACHE, eventually, unavailable
 
 TOKENS = {"alice": "alice-" + "a" * 40, "bob": "bob-" + "b" * 40}
 ENVIRONMENT = {
@@ -117,17 +118,19 @@ class Deployment:
 def deploy(setting, folder, *, env=None, sandbox=None, **fields):
     sandbox = {"minimum": setting.level, **(sandbox or {})}
     file = write_settings(folder, auth={"tokens": TOKENS}, sandbox=sandbox, **fields)
-    port, log = free_port(), folder / "server.log"
-    command = [*confined.command(*setting.options), *CLI, "serve", str(file), "--port", str(port)]
+    log = folder / "server.log"
+    # A port chosen here could be taken by another test's server before this one listens.
+    command = [*confined.command(*setting.options), *CLI, "serve", str(file), "--port", "0"]
     variables = {**os.environ, "HOME": str(folder), **(env or {})}
-    with log.open("a") as output:
+    with log.open("w") as output:
         process = subprocess.Popen(command, stdout=output, stderr=output, env=variables, cwd=folder)
     try:
-        url = f"http://127.0.0.1:{port}"
-        while not (found := health(url)):
+        while not (ready := re.search(r'"url": "(http://[^"]+)/mcp"', log.read_text())):
             assert process.poll() is None, log.read_text()
             time.sleep(0.05)
-        assert setting.level in json.dumps(found["isolation"]), log.read_text()
+        url = ready[1]
+        with httpx2.Client(verify=False, trust_env=False) as http:
+            assert http.get(f"{url}/health").json()["isolation"] == setting.level, log.read_text()
         yield Deployment(setting, folder, url, process)
     finally:
         process.terminate()
@@ -135,15 +138,6 @@ def deploy(setting, folder, *, env=None, sandbox=None, **fields):
             process.wait(60)
         finally:
             process.kill()
-
-
-def health(url):
-    try:
-        with httpx2.Client(verify=False, trust_env=False) as http:
-            response = http.get(f"{url}/health")
-    except httpx2.TransportError:
-        return None
-    return response.json() if response.status_code == 200 else None
 
 
 class _Echo(BaseHTTPRequestHandler):
