@@ -212,9 +212,9 @@ async def test_the_command_serves_until_it_is_stopped(tmp_path, http):
 
 @pytest.mark.slow
 def test_the_command_refuses_to_be_open_where_authentication_is_required():
-    with command("--port", "0", AGORA_REQUIRE_AUTH="true") as process:
+    with command("--port", "0", AGORA_REQUIRE_AUTH="true", ACTIVITY_UI_AUTH_DISABLED="true") as process:
         try:
-            assert "ACTIVITY_UI_AUTH_DISABLED" in process.communicate(timeout=60)[1]
+            assert "a file with an `auth` section" in process.communicate(timeout=60)[1]
         finally:
             process.kill()
     assert process.returncode == 1

@@ -63,11 +63,12 @@ async def _serve(host: str, port: int, auth_config: AuthConfig) -> None:
     page = StandalonePage(state_folder(STATE_FOLDER), auth_config, writer_token=writer_token)
     hosting = HostingSettings.from_environment()
     with stop_signals() as stop, Listener(host, port) as listener:
-        may_be_open = auth_is_disabled() or (listener.loopback_only and not hosting.require_auth)
+        may_be_open = not hosting.require_auth and (auth_is_disabled() or listener.loopback_only)
         if not (is_real_auth(auth_config) or may_be_open):
+            waiver = "" if hosting.require_auth else " To allow it, set ACTIVITY_UI_AUTH_DISABLED=true."
             raise ConfigError(
                 f"On {host}, anyone could read every session. Give --config a file with an `auth` section, "
-                "or set ACTIVITY_UI_CLIENT_ID and ENTRA_TENANT_ID. To allow it, set ACTIVITY_UI_AUTH_DISABLED=true."
+                f"or set ACTIVITY_UI_CLIENT_ID and ENTRA_TENANT_ID.{waiver}"
             )
         async with page.running(), listener.serving(page.app, hosting):
             print(f"Activity page: {listener.url}/")
