@@ -198,6 +198,16 @@ async def test_a_fork_over_the_process_limit_ends_alone(setting):
                 assert await alice.output("mine", execution_session_id=session) == "1"
 
 
+@pytest.mark.parametrize("setting", cases("uid-root"))
+async def test_a_fork_that_the_process_limit_refuses_names_the_setting(setting):
+    with scratch_folder(setting) as folder, deploy(setting, folder, sandbox={"max_processes": 1}) as server:
+        async with server.user("alice") as alice:
+            session = (await alice.run("mine = 1"))["session_id"]
+            assert "sandbox.max_processes" in (await alice.call("{n}_new_session", from_session_id=session))["error"]
+            assert "sandbox.max_processes" in (await alice.call("{n}_parallel_execute", code="1", inputs=[{}]))["error"]
+            assert await alice.output("mine") == "1"
+
+
 @pytest.mark.parametrize("setting", cases("namespaces-root", "uid-root", "landlock-user"))
 async def test_a_conda_environment_with_the_oldest_python_works_inside(setting):
     if not shutil.which("micromamba"):

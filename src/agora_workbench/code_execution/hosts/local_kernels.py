@@ -118,6 +118,10 @@ class LocalKernels:
         except TimeoutError:
             parent.kernel.kill("it hung while forking")
             raise KernelDiedError("The kernel hung while forking.") from None
+        except KernelError as error:
+            if isinstance(error, KernelDiedError) or not (advice := self._isolation.explain(str(error))):
+                raise
+            raise KernelError(f"{error}. {advice}") from error
         finally:
             if not kept:
                 kernel.kill()

@@ -254,7 +254,11 @@ class Session:
         if outcome.exit and self.ending == "session_closed":
             state = "lost"
         elif outcome.exit:
-            state, aftermath, _ = await keeper.fall_back()
+            try:
+                state, aftermath, _ = await keeper.fall_back()
+            except KernelError as error:
+                # In a cluster, what is left is known only once a node answers. The next call says.
+                state, aftermath = "lost", str(error)
         else:
             keeper.at_risk_s += job.elapsed_seconds
             if outcome.report.variables is not None:
