@@ -1,6 +1,9 @@
 """Programs and folders that tests need."""
 
+import contextlib
+import itertools
 import os
+import random
 import shutil
 import socket
 import subprocess
@@ -14,6 +17,11 @@ from filelock import FileLock
 # Outside the home folder, so that a server under another uid can read it. Kept between runs.
 CACHE = Path(os.environ.get("AGORA_TEST_CACHE") or Path(tempfile.gettempdir(), f"agora-test-cache-{os.getuid()}"))
 
+_worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_own_ports = range(20_000 + _worker, 32_000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
+# Shuffled, so that two runs on one machine seldom meet.
+_ports = itertools.cycle(random.SystemRandom().sample(_own_ports, len(_own_ports)))
+
 
 def unavailable(reason):
     """Skip a test whose service cannot be had. In CI that is a failure."""
@@ -23,9 +31,12 @@ def unavailable(reason):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A port that stays free until it is used: the system hands out none this low, and each worker has its own."""
+    while True:
+        port = next(_ports)
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
 
 
 async def eventually(check, seconds=60):
