@@ -202,7 +202,8 @@ async def test_the_activity_pages_command_is_closed(project, tmp_path):
     program, *arguments = json.loads(command.replace("8030", str(port)))
     command = [Path(sys.executable).with_name(program), *arguments]
     env = os.environ | dict(re.findall(r"(AGORA_\w+)=(\S+)", dockerfile)) | {"AGORA_STATE_DIR": str(tmp_path / "state")}
-    refused = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
+    asked_to_be_open = env | {"ACTIVITY_UI_AUTH_DISABLED": "true"}
+    refused = subprocess.run(command, env=asked_to_be_open, capture_output=True, text=True, timeout=120)
     assert (refused.returncode, "auth" in refused.stderr) == (1, True)
     async with started(
         command, port, tmp_path / "log", env=env | {"AGORA_AUTH": f"{{tokens: {{bo: {TOKEN}}}}}"}

@@ -142,7 +142,7 @@ async def test_sessions_outlast_a_restart_and_the_death_of_their_nodes_agent(clu
 
 async def test_a_new_node_takes_work_and_its_death_loses_only_its_own(cluster, tmp_path):
     with site(tmp_path, cluster) as server:
-        doomed = cluster.add_node().wait_until_started()
+        doomed = cluster.add_node()
         async with connect(server.url) as agent:
             busy, idle = [{"execution_session_id": await session_on(agent, doomed)} for _ in range(2)]
             safe = {"execution_session_id": await session_on(agent, cluster.nodes[1])}
@@ -173,7 +173,7 @@ async def test_a_new_node_takes_work_and_its_death_loses_only_its_own(cluster, t
 
 
 async def test_with_a_shared_store_sessions_come_back_and_inputs_can_be_rerun(cluster, tmp_path):
-    doomed = cluster.add_node().wait_until_started()
+    doomed = cluster.add_node()
     with site(tmp_path, cluster, host={"shared_store": str(tmp_path / "store")}) as server:
         async with connect(server.url) as agent:
             on = {"execution_session_id": await session_on(agent, doomed)}
@@ -197,7 +197,7 @@ async def test_with_a_shared_store_sessions_come_back_and_inputs_can_be_rerun(cl
 
 
 async def test_a_loss_is_told_to_each_session_even_across_a_restart(cluster, tmp_path):
-    doomed = cluster.add_node(resources={"only": 1}).wait_until_started()
+    doomed = cluster.add_node(resources={"only": 1})
     host = {"resources": {"only": 1}}
     with site(tmp_path, cluster, host=host) as server:
         async with connect(server.url) as agent:
@@ -210,9 +210,9 @@ async def test_a_loss_is_told_to_each_session_even_across_a_restart(cluster, tmp
             doomed.kill()
 
             reply = await ended(agent, job)
-            assert "No node" in reply["error"]
+            assert reply["state"] == "lost" and "left the cluster" in reply["error"] and "No node" in reply["error"]
             assert "No node" in (await agent.call("{n}_new_session"))["error"]
-            cluster.add_node(resources={"only": 1}).wait_until_started()
+            cluster.add_node(resources={"only": 1})
 
             async def ran():
                 return (reply := await agent.run("1", **on))["success"] and reply

@@ -15,6 +15,7 @@ import sys
 import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from subprocess import PIPE
 
 import psutil
 
@@ -24,13 +25,17 @@ _HEAD = "127.0.0.2"
 _PORT = 6379
 _AGENTS = ("dashboard-agent-listen", "dashboard-agent-grpc", "metrics-export", "runtime-env-agent")
 # Whatever its options, `ray start` looks up its route to a public DNS server, and so do the processes that it starts.
-# A variable stops them, but it also forbids a second node.
+# A variable stops them, but it also forbids a second node. And it keeps one agent's port from the raylet, which then
+# waits for that agent all the same.
 _RAY_COMMAND = """
-import os
+import os, sys
 from ray._private import services
 from ray.scripts.scripts import main
 services.node_ip_address_from_perspective = lambda *_: os.environ["NODE"]
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+start = services.start_ray_process
+port = [each for each in sys.argv if each.startswith("--dashboard-agent-listen-port=")]
+services.start_ray_process = lambda args, kind, **more: start(args + port * (kind == "raylet"), kind, **more)
 main()
 """
 
@@ -54,13 +59,8 @@ def _network(namespace=None):
 
 
 class RayNode:
-    def __init__(self, address, process, disk, log):
-        self.address, self.disk = address, disk
-        self._process, self._log = process, log
-
-    def wait_until_started(self):
-        assert self._process.stdout.readline() == b"started\n", self._log.read_text()
-        return self
+    def __init__(self, address, process, disk):
+        self.address, self.disk, self._process = address, disk, process
 
     def agent(self):
         """The process of the one server's actor on this node."""
@@ -99,8 +99,8 @@ class RayCluster:
         """The `kernel_host` setting."""
         return {"type": "ray", "address": self.address, **settings}
 
-    def add_node(self, *, cpus=1, resources=None, disk=None):
-        """Start a node, without waiting for it. Its kernels find its address in `NODE`, if `pass_env` has that."""
+    def add_node(self, *, cpus=1, resources=None):
+        """Start a node and wait, as two that start together pick one socket. It has its address in `NODE`."""
         number = len(self.nodes)
         # Ray would replace 127.0.0.1 with the address from which it can reach a public DNS server.
         address = f"127.0.0.{number + 2}"
@@ -118,9 +118,9 @@ class RayCluster:
         start = [sys.executable, "-c", _RAY_COMMAND, "start", "--disable-usage-stats"]
         start += [f"--{name}={value}" for name, value in options.items()]
         steps = [start + ([f"--address={self.address}"] if number else head)]
-        disk = disk or (self.folder / f"disk-{number}" if number else self.disks)
+        disk = self.folder / f"disk-{number}" if number else self.disks
         if number:
-            disk.mkdir(exist_ok=True)
+            disk.mkdir()
             steps.insert(0, ["mount", "--bind", str(disk), str(self.disks)])
         script = " && ".join([*(f"{shlex.join(step)} >&2" for step in steps), "echo started", "read"])
         env = {
@@ -136,11 +136,17 @@ class RayCluster:
             "RAY_agent_register_timeout_ms": "300000",
         }
         log = self.folder / f"node-{number}.log"
-        with log.open("w") as errors, self.inside():
-            command = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child", "bash", "-c", script]
-            process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, env=env)
-        self.nodes.append(RayNode(address, process, disk, log))
-        return self.nodes[-1]
+        command = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child", "bash", "-c", script]
+        # Some of Ray's start-up deadlines are fixed, and a stalled machine can miss one.
+        for _ in range(2):
+            with log.open("a") as errors, self.inside():
+                process = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=errors, env=env)
+            node = RayNode(address, process, disk)
+            self.nodes[number:] = [node]
+            if process.stdout.readline() == b"started\n":
+                return node
+            node.kill()
+        raise AssertionError(log.read_text())
 
 
 @contextmanager
@@ -157,9 +163,8 @@ def ray_cluster(*nodes, env=None):
         folder.chmod(0o755)
         cluster = RayCluster(folder, namespace, env or {})
         stack.callback(lambda: [node.kill() for node in reversed(cluster.nodes)])
-        cluster.add_node(**nodes[0]).wait_until_started()
-        for node in [cluster.add_node(**settings) for settings in nodes[1:]]:
-            node.wait_until_started()
+        for settings in nodes:
+            cluster.add_node(**settings)
         yield cluster
 
 
