@@ -8,6 +8,8 @@ import pytest
 
 import agora_workbench
 from agora_workbench.code_execution.data_access.partial import PartialFile
+from agora_workbench.code_execution.hosts.interface import Place
+from agora_workbench.code_execution.hosts.ray.losses import Losses
 
 pytestmark = pytest.mark.unit
 
@@ -21,6 +23,7 @@ SAMPLES = {
     "code_execution/data_access/link_store.py": "links-{}.db",
     "code_execution/data_access/partial.py": "partial-download-{}",
     "code_execution/environments/store.py": "environment-record-{}.json",
+    "code_execution/hosts/ray/losses.py": "losses-{}",
     "code_execution/sessions/store.py": "sessions-{}",
     "connector/audit.py": "audit-{}.jsonl",
     "kernel/extensions/data_transfer.py": "variable-{}.bin",
@@ -41,6 +44,12 @@ def test_every_version_of_every_format_has_a_sample():
 def test_the_current_snapshot_format_has_a_sample():
     header = re.search(r'(?m)^HEADER = b"(.*)\\n"$', (PACKAGE / "kernel/snapshot.py").read_text(encoding="utf-8"))[1]
     assert header.encode() in [path.read_bytes().partition(b"\n")[0] for path in HERE.rglob("*.snapshot")]
+
+
+def test_a_lost_sandbox_remembers_which_sessions_were_told():
+    losses = Losses(HERE, "72baf48e")
+    assert not losses.is_untold(Place("72baf48e-s1", "72baf48e-s1"))
+    assert losses.is_untold(Place("72baf48e-s1", "72baf48e-s2"))
 
 
 def test_an_unfinished_download_is_taken_up_before_its_first_hole(tmp_path):

@@ -225,7 +225,7 @@ async def test_a_loss_is_told_to_each_session_even_across_a_restart(cluster, tmp
             assert (await agent.run("1", **on))["state"] == "kept"
             for each in (on, branch):
                 await agent.call("{n}_close_session", session_id=each["execution_session_id"])
-    assert not list((cluster.disks / tmp_path.name).glob("state/losses/*/*"))
+    assert not list((cluster.disks / tmp_path.name).glob("state/losses-*/*/*"))
 
 
 async def test_no_call_waits_for_ever_on_an_agent_that_hangs(cluster, tmp_path):

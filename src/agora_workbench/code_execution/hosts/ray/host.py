@@ -84,7 +84,7 @@ class RayKernelHost:
     async def running(self, plan: KernelPlan, listener: HostListener) -> AsyncIterator[None]:
         self._plan, self._listener = self._plan_for_nodes(plan), listener
         self._membership = Membership(self._plan, self._config.resources, self)
-        self._losses = Losses(plan.state_dir / "losses" / plan.id_prefix)
+        self._losses = Losses(plan.state_dir, plan.id_prefix)
         self._homes = Homes(self._membership, self._losses, shared=self.has_shared_store)
         async with connected(self._config.address):
             try:

@@ -9,13 +9,15 @@ from ..interface import Place
 
 logger = logging.getLogger(__name__)
 
+FORMAT = 1
+
 
 class Losses:
     """A file for each sandbox lists those sessions, since one may not be used again until after a restart."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._told = {file.name: set(file.read_text(errors="replace").split()) for file in folder.glob("*")}
+    def __init__(self, state_dir: Path, id_prefix: str) -> None:
+        self._folder = state_dir / f"losses-{FORMAT}" / id_prefix
+        self._told = {file.name: set(file.read_text(errors="replace").split()) for file in self._folder.glob("*")}
 
     @property
     def sandbox_ids(self) -> Set[str]:
