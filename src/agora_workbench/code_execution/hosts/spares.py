@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections import deque
 from typing import Any
 
@@ -15,6 +16,9 @@ from .local_kernels import LocalKernels
 logger = logging.getLogger(__name__)
 
 SPARES = 2
+# Starting a spare slows a first cell that runs meanwhile, so it waits this long unless sessions arrive in a run.
+_REFILL_AFTER_S = 0.05
+_RUN_GAP_S = 0.25
 
 
 class Spares:
@@ -26,6 +30,7 @@ class Spares:
         self._starts: dict[Place, asyncio.Future[str | None]] = {}
         self._tasks = Tasks()
         self._closed = False
+        self._taken_at = -math.inf
 
     async def start_first(self) -> dict[str, Any]:
         """Start one spare and return its greeting. Unlike the others, it raises if it fails."""
@@ -49,8 +54,10 @@ class Spares:
         start = self._starts.pop(place, None)
         if start is None:
             return None
-        # After this session's first cell has been sent, so that the next spare does not delay it.
-        asyncio.get_running_loop().call_later(0.002, self._fill)
+        loop = asyncio.get_running_loop()
+        in_a_run, self._taken_at = loop.time() - self._taken_at < _RUN_GAP_S, loop.time()
+        # Even in a run, not before this session's first cell has been sent.
+        loop.call_later(0.002 if in_a_run else _REFILL_AFTER_S, self._fill)
         kernel_id = await asyncio.shield(start)
         return kernel_id if kernel_id and kernel_id in self._kernels else None
 
