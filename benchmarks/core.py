@@ -22,12 +22,14 @@ PANDAS_OUTPUT = "{'Lima': 0.5, 'Oslo': 10.0, 'Pune': 31.0}"
 _session_numbers = itertools.count()
 
 
-def first_result(server: ServerProcess, mode: str, pause_s: float = 0) -> Callable[[], Awaitable[float]]:
+def first_result(
+    server: ServerProcess, mode: str, pause_s: float = 0, expect: str | None = PANDAS_OUTPUT
+) -> Callable[[], Awaitable[float]]:
     async def measure() -> float:
         await anyio.sleep(pause_s)
         started = time.perf_counter()
         async with connect(server.url, session=f"s{next(_session_numbers)}", mode=mode) as client:
-            await execute(client, PANDAS_CELL, expect=PANDAS_OUTPUT)
+            await execute(client, PANDAS_CELL, expect=expect)
             return time.perf_counter() - started
 
     return measure
@@ -57,7 +59,9 @@ async def measure(servers: dict[str, ServerProcess], mode: str, rounds: int, bur
     before = {name: servers[name].pss_mb() for name in openers}
     first = await interleaved(openers, rounds=rounds, burst=burst, warmup=0)
     memory = {name: (servers[name].pss_mb() - before[name]) / (rounds * burst) for name in openers}
-    rested = await interleaved({name: first_result(servers[name], mode, 0.5) for name in openers}, rounds=7, warmup=0)
+    after_a_pause = {name: first_result(servers[name], mode, 0.5) for name in openers}
+    after_a_pause["floor"] = first_result(servers["floor"], mode, 0.5, expect=None)
+    rested = await interleaved(after_a_pause, rounds=11, warmup=0)
     warm = await warm_calls(servers, mode, calls)
 
     faster, slower = first["baseline"] / first["ours"], warm["ours"] / warm["floor"]
@@ -69,7 +73,6 @@ async def measure(servers: dict[str, ServerProcess], mode: str, rounds: int, bur
             [
                 "... after a pause, ms",
                 *rested.values(),
-                "",
                 f"{rested['baseline'] / rested['ours']:.1f}x faster",
                 "40x",
             ],
@@ -102,7 +105,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3, help="turns that each server gets at opening sessions")
     parser.add_argument("--burst", type=int, default=10, help="sessions opened back to back in a turn")
-    parser.add_argument("--calls", type=int, default=600, help="warm calls to each server")
+    parser.add_argument("--calls", type=int, default=2000, help="warm calls to each server")
     parser.add_argument("--mode", choices=["auto", "legacy"], default="auto", help="`legacy` is the handshake era")
     args = parser.parse_args()
     room = {"max_sessions": args.rounds * args.burst + 100}

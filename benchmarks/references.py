@@ -51,7 +51,8 @@ def baseline() -> FastMCP:
 
         def collect(message: dict[str, Any]) -> None:
             content = message["content"]
-            output.append(content.get("text") or content.get("data", {}).get("text/plain", ""))
+            if content.get("name") != "stderr":
+                output.append(content.get("text") or content.get("data", {}).get("text/plain", ""))
 
         reply = await kernels[name][1].execute_interactive(code, output_hook=collect, allow_stdin=False)
         content = reply["content"]
