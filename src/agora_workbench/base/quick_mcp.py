@@ -1,13 +1,15 @@
-"""FastMCP without three costs that it pays on every call, together a fifth of the server's time for one.
+"""FastMCP without four costs that it pays on every call.
 
-Each shortcut applies only while it cannot change the answer. Two override private methods; should FastMCP rename
+Each shortcut applies only while it cannot change the answer. Three use private names; should FastMCP rename
 those, the shortcut is lost and nothing else.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from fastmcp import FastMCP
-from fastmcp.tools import Tool
+from fastmcp.server.middleware.dereference import DereferenceRefsMiddleware
+from fastmcp.tools import Tool, ToolResult
 from fastmcp.utilities.versions import VersionSpec
 from key_value.aio.stores.memory import MemoryStore
 
@@ -16,6 +18,18 @@ class QuickFastMCP(FastMCP[Any]):
     def __init__(self, name: str, **settings: Any) -> None:
         super().__init__(name, session_state_store=_MostlyEmptyStore(), **settings)
         self._maps_headers: dict[str, tuple[object, bool]] = {}
+        # Tools that need nothing of FastMCP but their arguments checked.
+        self.plain_tools: set[str] = set()
+        # Middleware that leaves a call with such arguments alone.
+        self.ignores_call: dict[type, Callable[[Any], bool]] = {DereferenceRefsMiddleware: lambda _: True}
+
+    async def call_tool(self, name: str, arguments: dict[str, Any] | None = None, **options: Any) -> ToolResult:
+        """Even middleware that does nothing takes a second context and a chain of wrappers, built for each call."""
+        if name in self.plain_tools and not getattr(self, "_extensions", True):
+            checks = [self.ignores_call.get(type(middleware)) for middleware in self.middleware]
+            if all(ignores and ignores(arguments) for ignores in checks):
+                options["run_middleware"] = False
+        return await super().call_tool(name, arguments, **options)
 
     async def _get_tool(self, name: str, version: VersionSpec | None = None) -> Tool | None:
         """Asking all providers at once takes a task group, even when there is one."""

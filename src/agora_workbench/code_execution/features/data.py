@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
+from ...base.quick_mcp import QuickFastMCP
 from ...calling import close_quietly
 from ...errors import ConfigError
+from ...kernel.extensions.data_references import holds_reference
 from ..data_access.credentials import server_credential
 from ..data_access.errors import DataAccessError
 from ..data_access.fetchers import AssetFetcher, BlobFetcher
@@ -64,6 +66,8 @@ class DataFeature(Feature):
         setattr(core.server, SERVER_ATTRIBUTE, self._data)
         files.register(core, self._sender, self._links)
         core.mcp.add_middleware(AssetResolutionMiddleware(core.server))
+        if isinstance(core.mcp, QuickFastMCP):
+            core.mcp.ignores_call[AssetResolutionMiddleware] = lambda arguments: not holds_reference(arguments)
         core.answer("data.fetch", self._data.answer_kernel)
         core.server.add_route(RECEIVE_PATH, partial(receive, core), methods=["POST"])
 

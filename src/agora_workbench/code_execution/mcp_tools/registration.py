@@ -9,6 +9,7 @@ from fastmcp.tools import FunctionTool, ToolResult
 from mcp_types import ToolAnnotations
 
 from ...base import BaseMCPServer
+from ...base.quick_mcp import QuickFastMCP
 from ...errors import WorkbenchError
 from .replies import failure, json_reply, text_reply
 
@@ -37,4 +38,6 @@ def register_tool(
     hints = ToolAnnotations(read_only_hint=True) if read_only else ToolAnnotations(destructive_hint=destructive)
     tool = FunctionTool.from_function(run, name=name, description=description, annotations=hints, output_schema=None)
     server.mcp.add_tool(tool)
+    if isinstance(server.mcp, QuickFastMCP):
+        server.mcp.plain_tools.add(name)
     return tool
