@@ -112,7 +112,7 @@ def main() -> None:
     with workbench(sessions=room) as ours, baseline() as reference, floor() as nothing:
         servers = {"ours": ours, "baseline": reference, "floor": nothing}
         anyio.run(measure, servers, args.mode, args.rounds, args.burst, args.calls)
-    start_up(args.rounds)
+    start_up(rounds=7)
 
 
 if __name__ == "__main__":

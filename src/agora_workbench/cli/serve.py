@@ -1,6 +1,7 @@
 """`agora-workbench serve`: one code server, over HTTP or stdio."""
 
 import argparse
+import gc
 
 from .hosting import add_hosting_options, host
 from .server_options import FILE_HELP, add_server_options
@@ -13,11 +14,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..activity_ui import configure_logging
-    from .workbench_file import load_server
+    # What the imports make lives for good, and searching it for garbage takes a fifth of their time.
+    gc.disable()
+    try:
+        from ..activity_ui import configure_logging
+        from .workbench_file import load_server
 
-    configure_logging()
-    server = load_server(args)
+        configure_logging()
+        server = load_server(args)
+        gc.freeze()
+    finally:
+        gc.enable()
 
     def details(url: str) -> str:
         return f"Activity:  {url}/ui\n{server.core.host.describe()['isolation']['summary']}"
