@@ -48,6 +48,9 @@ class Connections:
         self._writer.pragma("journal_mode", "wal")
         self._writer.pragma("synchronous", "normal")
         self._writer.pragma("foreign_keys", True)
+        # Ids are hashes, so a batch touches pages all over their indexes. With the defaults, each is written often.
+        self._writer.pragma("cache_size", -32_000)
+        self._writer.pragma("wal_autocheckpoint", 16_000)
 
     @contextmanager
     def writing(self) -> Iterator[apsw.Connection]:

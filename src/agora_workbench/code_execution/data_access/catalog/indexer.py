@@ -20,7 +20,7 @@ from . import mentions, rows
 from .config import CatalogConfig
 from .db import CatalogDB
 from .embedding import EmbeddingProvider, create_provider, embed_waiting
-from .listing import Listing, LocalListing, RemoteListing, is_within, local_root, remote_location
+from .listing import Listing, LocalListing, RemoteListing, local_root, remote_location
 from .profiles import ProfileError, format_of, profile_file
 from .scan import Progress, Scan
 
@@ -130,13 +130,10 @@ class CatalogIndexer:
         with self.db.reading() as connection:
             progress.total = connection.execute("SELECT count(*) FROM index_state WHERE NOT profiled").get
         progress.phase = "profiling"
+        by_root = {listing.root.rstrip("/"): listing for listing in reversed(listings)}
         while waiting := await anyio.to_thread.run_sync(self._next_waiting, after):
             after = waiting[-1][0]
-            owned = [
-                (*row, listing)
-                for row in waiting
-                if (listing := next((each for each in listings if is_within(row[2], each.root)), None))
-            ]
+            owned = [(*row, listing) for row in waiting if (listing := _narrowest(by_root, row[2]))]
             # Remote files are mostly waited for, so several are read at once. Local ones are mostly parsed.
             shares = _REMOTE_READERS if any(isinstance(row[-1], RemoteListing) for row in owned) else 1
             failures: list[WorkbenchError] = []
@@ -172,6 +169,12 @@ class CatalogIndexer:
             with self.db.writing() as connection:
                 for result in results:
                     rows.save_profile(connection, *result)
+
+
+def _narrowest(by_root: dict[str, Listing], uri: str) -> Listing | None:
+    while uri not in by_root and "/" in uri:
+        uri = uri.rpartition("/")[0]
+    return by_root.get(uri)
 
 
 def _profile_one(name: str, uri: str, size: int, listing: Listing) -> tuple[Any, str | None, str | None] | None:
