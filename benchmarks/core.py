@@ -69,7 +69,7 @@ async def measure(servers: dict[str, ServerProcess], mode: str, rounds: int, bur
     print_table(
         ["Measure", "Ours", "Baseline", "Floor", "Ratio", "Target"],
         [
-            ["Connect to first result, ms", *first.values(), "", f"{faster:.1f}x faster than the baseline", "15x"],
+            ["Connect to first result, ms", *first.values(), "", f"{faster:.1f}x faster than the baseline", "20x"],
             [
                 "... after a pause, ms",
                 *rested.values(),
