@@ -76,7 +76,7 @@ async def measure(servers: dict[str, ServerProcess], mode: str, rounds: int, bur
                 f"{rested['baseline'] / rested['ours']:.1f}x faster",
                 "40x",
             ],
-            ["Warm call, ms", *warm.values(), f"{slower:.2f}x the floor", "at most 1.6x"],
+            ["Warm call, ms", *warm.values(), f"{slower:.2f}x the floor", "1.3x; at most 1.6x"],
             ["PSS added by a session, MB", *memory.values(), "", f"{smaller:.1f}x smaller than the baseline", "5x"],
         ],
     )

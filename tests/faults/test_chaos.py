@@ -1,7 +1,8 @@
-"""A seeded run that kills kernels, the template, a sidecar and the server under a router, while clients work."""
+"""A seeded run that kills kernels, the template, a sidecar and a router's upstream, and fills the disk, under load."""
 
 import asyncio
 import contextlib
+import itertools
 import json
 import random
 import subprocess
@@ -11,6 +12,7 @@ import anyio
 import psutil
 import pytest
 
+from tests.faults.small_disk import filled, small_disk
 from tests.support.running import is_running
 from tests.support.servers import connect, server_process
 from tests.support.services import eventually, free_port
@@ -86,9 +88,10 @@ def router(folder, upstream_url):
         process.wait()
 
 
-def processes_by_role(server):
+def processes_by_role(server, seen):
+    """Kernels that have outlived their template are no longer the server's descendants, but have been seen."""
     roles = {"kernel": [], "template": [], "sidecar": []}
-    for process in server.children(recursive=True):
+    for process in filter(is_running, {*seen, *server.children(recursive=True)}):
         with contextlib.suppress(psutil.Error):
             words = process.cmdline()
             if "template" in words:
@@ -102,9 +105,10 @@ def processes_by_role(server):
 async def test_no_call_hangs_or_lies_no_file_is_lost_and_nothing_is_left(tmp_path, seed):
     chooser, port, seen, stop = random.Random(seed), free_port(), set(), asyncio.Event()
     sidecar = {"name": "echo", "command": ["-c", SIDECAR], "url_env_var": "ECHO_URL", "port": free_port()}
-    faults = chooser.sample(["kernel"] * 10 + ["template", "sidecar", "server"] * 2, 16)
+    faults = chooser.sample(["kernel"] * 10 + ["template", "sidecar", "server", "disk"] * 2, 18)
 
     with contextlib.ExitStack() as stack:
+        disk = stack.enter_context(small_disk(tmp_path / "state", megabytes=128, files=20_000))
 
         def start():
             process, _ = stack.enter_context(server_process(tmp_path, port=port, sidecars=[sidecar]))
@@ -114,6 +118,18 @@ async def test_no_call_hangs_or_lies_no_file_is_lost_and_nothing_is_left(tmp_pat
             done = [len(worker.acknowledged) for worker in workers]
             await eventually(lambda: all(len(w.acknowledged) > n + 1 for w, n in zip(workers, done, strict=True)), 120)
 
+        async def all_have_tried():
+            tried = [worker.steps for worker in workers]
+            await eventually(lambda: all(w.steps > n + 3 for w, n in zip(workers, tried, strict=True)), 120)
+
+        async def victims(role):
+            with anyio.fail_after(HANG_S):
+                while not (found := processes_by_role(server, seen)[role]):
+                    # A dead template comes back only when a kernel is needed.
+                    await Worker(direct, f"new{next(numbers)}").run("1")
+            return sorted(found, key=lambda process: process.pid)
+
+        numbers = itertools.count()
         server, direct = start(), f"http://127.0.0.1:{port}"
         routed = stack.enter_context(router(tmp_path, direct))
         workers = [Worker(routed if number % 2 else direct, f"w{number}") for number in range(CLIENTS)]
@@ -128,9 +144,12 @@ async def test_no_call_hangs_or_lies_no_file_is_lost_and_nothing_is_left(tmp_pat
                     server.kill()
                     await eventually(lambda doomed=doomed: not any(map(is_running, doomed)))
                     server = await anyio.to_thread.run_sync(start)
-                elif victims := processes_by_role(server)[fault]:
+                elif fault == "disk":
+                    with filled(disk):
+                        await all_have_tried()
+                else:
                     with contextlib.suppress(psutil.NoSuchProcess):
-                        chooser.choice(victims).kill()
+                        chooser.choice(await victims(fault)).kill()
             await all_have_worked()
             stop.set()
 

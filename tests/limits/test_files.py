@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from agora_workbench.code_execution.environments.recipe import parse_conda_file
 from agora_workbench.discovery.skills import discover_skills
+from agora_workbench.discovery.tool_sources import read_source
 from agora_workbench.errors import ConfigError
 from agora_workbench.yaml_files import load_yaml_model
 
@@ -88,3 +89,13 @@ def test_an_emoji_that_a_json_writer_escaped_is_one_character(tmp_path):
     (tmp_path / "SKILL.md").write_text(f"---\nname: rain\n{line}---\n")
     assert load_yaml_model(tmp_path / "settings.yaml", Settings).description == "Rain 🌧"
     assert discover_skills(tmp_path)[0].description == "Rain 🌧"
+
+
+def test_tool_sources_past_their_limits_are_refused(tmp_path):
+    (tmp_path / "large.py").write_text("def rain(): ...\n".ljust(4 * 2**20 + 1, "#"))
+    (tmp_path / "many").mkdir()
+    for name in ["__init__", *(f"m{number}" for number in range(2001))]:
+        (tmp_path / "many" / f"{name}.py").touch()
+    assert "over 4 MiB" in repr(read_source("large.py", tmp_path))
+    with pytest.raises(ConfigError, match="over 2000 Python files"):
+        read_source("many", tmp_path)

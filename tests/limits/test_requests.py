@@ -4,11 +4,13 @@ import base64
 import itertools
 import json
 
+import anyio
 import httpx2
 import pytest
 from mcp import MCPError
 
 from tests.support.servers import connect
+from tests.support.services import eventually
 
 pytestmark = [pytest.mark.anyio, pytest.mark.integration]
 
@@ -89,6 +91,31 @@ async def test_a_batch_starts_at_its_limit_and_is_refused_past_it(agent):
     assert "1 to 10,000 inputs" in refusal["error"]
     batch = await agent.call("{n}_parallel_execute", code="import time; time.sleep(60)", inputs=[{}] * 10_000)
     assert (await agent.call("{n}_cancel_batch", batch_id=batch["batch_id"]))["total"] == 10_000
+
+
+async def test_the_seventeenth_running_batch_is_refused(agent):
+    start = {"code": "import time; time.sleep(60)", "inputs": [{}]}
+    batches = [await agent.call("{n}_parallel_execute", **start) for _ in range(16)]
+    assert "16 batches running" in (await agent.call("{n}_parallel_execute", **start))["error"]
+    for batch in batches:
+        await agent.call("{n}_cancel_batch", batch_id=batch["batch_id"])
+
+
+@pytest.mark.slow
+async def test_a_call_behind_a_hundred_others_is_refused_at_once(url):
+    async with connect(url, session="queue") as agent, anyio.create_task_group() as group:
+        session_id, replies = (await agent.run("1"))["session_id"], []
+
+        async def wait_in_line():
+            # A client holds at most 100 connections.
+            async with connect(url, session="queue") as other:
+                replies.append(await other.run("import time; time.sleep(80)"))
+
+        for _ in range(101):
+            group.start_soon(wait_in_line)
+        await eventually(lambda: replies)
+        assert "100 calls are waiting" in replies[0]["error"]
+        await agent.call("{n}_close_session", session_id=session_id)
 
 
 async def test_many_inputs_of_the_wrong_kind_get_one_short_refusal(agent):

@@ -13,7 +13,7 @@ import pytest
 from tests.ray.support import HELD, NODE, finished, held_batch, session_on, site
 from tests.support.running import FOREVER, is_running, new_session, until_printed
 from tests.support.servers import config_fields, connect
-from tests.support.services import eventually
+from tests.support.services import eventually, files_under
 
 pytestmark = [pytest.mark.anyio, pytest.mark.integration, pytest.mark.slow, pytest.mark.timeout(600)]
 
@@ -31,7 +31,7 @@ result = {'seen': seen, 'sum': int(numbers.sum()) + helper.ONE, 'path': agora_ou
 
 
 def files_of(node, name):
-    return sorted(path.name for path in node.disk.rglob(name))
+    return sorted(path.name for path in files_under(node.disk, name))
 
 
 async def ended(agent, job):
@@ -337,6 +337,6 @@ def test_a_programs_fetcher_is_sent_to_the_nodes_or_named(cluster, tmp_path):
     fields = json.dumps(config_fields(tmp_path, assets=assets, kernel_host=cluster.host(resources={"worker": 1})))
     done = run(cluster, tmp_path, program, "--warm", "None", fields)
     assert done.returncode == 0, done.stderr
-    assert next(cluster.nodes[1].disk.rglob("fetched.txt")).read_text() == "vault://a"
+    assert files_under(cluster.nodes[1].disk, "fetched.txt")[0].read_text() == "vault://a"
     done = run(cluster, tmp_path, program, "--warm", "threading.Lock()", fields)
     assert done.returncode == 1 and "error: The fetcher Vault cannot be sent" in done.stderr

@@ -9,7 +9,7 @@ from agora_workbench import WorkbenchError
 from agora_workbench.auth import create_static_auth_config
 from tests.support.running import FOREVER, new_session
 from tests.support.servers import connect, make_server, serve, server_process
-from tests.support.services import eventually
+from tests.support.services import eventually, files_under
 
 pytestmark = [pytest.mark.anyio, pytest.mark.integration]
 
@@ -194,7 +194,7 @@ async def test_one_user_has_a_limit_of_their_own(tmp_path):
 async def test_retention_deletes_a_session_with_all_that_it_stored(tmp_path):
     async with serve(tmp_path, sessions={"timeout_minutes": 0.002, "retention_hours": 1 / 3600}) as agent:
         session_id = (await agent.run("x = 1\nopen(agora_output('a'), 'w').close()"))["session_id"]
-        await eventually(lambda: not list(tmp_path.rglob(f"{session_id}*")))
+        await eventually(lambda: not files_under(tmp_path, f"{session_id}*"))
         assert (await agent.run("x", execution_session_id=session_id))["error_type"] == "not_found"
         assert "new, empty" in (await agent.run("1"))["note"]
 

@@ -113,3 +113,8 @@ async def test_a_missing_package_gets_the_remedy_that_the_server_allows(agent, i
     assert "`dependencies`" in (await agent.run("import gadget"))["note"]
     async with connect(installing[0], session="missing") as allowed:
         assert "%pip install NAME" in (await allowed.run("import gadget"))["note"]
+
+
+async def test_too_many_packages_at_once_are_refused(installing):
+    async with connect(installing[0], session="many") as agent:
+        assert "1 to 50 packages" in (await agent.run("%pip install" + " widget" * 51))["error"]

@@ -1,6 +1,7 @@
 """Programs and folders that tests need."""
 
 import contextlib
+import fnmatch
 import itertools
 import os
 import random
@@ -47,6 +48,12 @@ async def eventually(check, seconds=60):
             if value := (await value if hasattr(value, "__await__") else value):
                 return value
             await anyio.sleep(0.02)
+
+
+def files_under(folder, pattern):
+    """As `rglob`, which before Python 3.12 fails when a running server removes a folder meanwhile."""
+    walk = os.walk(folder)
+    return [Path(top, name) for top, folders, files in walk for name in fnmatch.filter(folders + files, pattern)]
 
 
 def _install_once(name, program, command):

@@ -12,7 +12,7 @@ import rattler
 
 
 async def create(prefix: str, channels: list[str], specs: list[str]) -> None:
-    # rattler takes any bare name as a channel on anaconda.org, where `defaults` is called `main`.
+    # rattler takes any bare name as a channel on its default host, where `defaults` is called `main`.
     channels = ["main" if channel == "defaults" else channel for channel in channels]
     channels += [spec.partition("::")[0] for spec in specs if "::" in spec]
     print(f"Solving {len(specs)} requirements", flush=True)
