@@ -3,11 +3,12 @@
 from typing import Any
 
 import yaml
+from yaml.scanner import Scanner, ScannerError
 
 MAX_DEPTH = 50
 
 
-class CheckedScanner(yaml.scanner.Scanner):
+class CheckedScanner(Scanner):
     """Mends what PyYAML's scanner does with escapes and with deep nesting. It goes before a loader in the bases."""
 
     def scan_flow_scalar(self, style: str) -> yaml.ScalarToken:
@@ -15,7 +16,7 @@ class CheckedScanner(yaml.scanner.Scanner):
         try:
             token = super().scan_flow_scalar(style)
         except (ValueError, OverflowError):
-            raise yaml.scanner.ScannerError(None, None, "found an escape that is no character", start) from None
+            raise ScannerError(None, None, "found an escape that is no character", start) from None
         # JSON writes an emoji as two escapes. Left apart, they could not be sent to a client.
         token.value = token.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         return token

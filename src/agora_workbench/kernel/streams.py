@@ -19,7 +19,7 @@ class Streams:
         self.pipes: list[int] = []
         self._files = [_open_as_pipe(1), _open_as_pipe(2)]
         sys.stdout, sys.stderr = self._files
-        vars(sys).update(__stdout__=sys.stdout, __stderr__=sys.stderr)
+        sys.__stdout__, sys.__stderr__ = self._files  # pyright: ignore[reportAttributeAccessIssue]
         with contextlib.suppress(ValueError):
             stdout = ctypes.c_void_p.in_dll(_libc, "__stdoutp" if sys.platform == "darwin" else "stdout")
             _libc.setvbuf(stdout, None, _UNBUFFERED, ctypes.c_size_t(0))
