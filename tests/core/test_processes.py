@@ -115,3 +115,12 @@ async def test_a_working_dir_is_seen_from_each_sessions_own_folder(tmp_path):
     async with serve(tmp_path, options={"working_dir": shared}) as agent:
         assert await agent.output("open('mine.txt', 'w').close()\nopen('input.txt').read()") == "'hello'"
     assert [path.name for path in shared.iterdir()] == ["input.txt"]
+
+
+async def test_a_python_without_pidfd_functions_still_sees_and_ends_kernels(tmp_path, monkeypatch):
+    monkeypatch.delattr("os.pidfd_open", raising=False)
+    monkeypatch.delattr("signal.pidfd_send_signal", raising=False)
+    async with serve(tmp_path) as agent:
+        assert "exit code 5" in (await agent.run("import os; os._exit(5)"))["error"]
+        session_id = (await agent.run("1"))["session_id"]
+        assert (await agent.call("{n}_close_session", session_id=session_id))["remaining_sessions"] == 0

@@ -123,7 +123,8 @@ async def test_tools_are_functions_that_pass_live_objects(agent):
 
 async def test_signatures_help_and_the_listing(agent):
     code = "import inspect\nprint(inspect.isfunction(crop), inspect.signature(read_probe), inspect.signature(crop))"
-    assert await agent.output(code) == (
+    # Python 3.13 alone has Path in a private module.
+    assert (await agent.output(code)).replace("._local", "") == (
         "True (probe: lab_tools.Probe, *, scale: float = 1.0) -> dict "
         "(size: int, box: tuple = (1, 2), out: pathlib.Path = PosixPath('a.png'))"
     )

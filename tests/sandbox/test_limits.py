@@ -19,7 +19,8 @@ async def neighbour_carries_on(bob):
     [
         "data = b'x' * (700 << 20)",
         "import mmap\ndata = mmap.mmap(-1, 700 << 20)\nfor _ in range(700): data.write(bytes(1 << 20))",
-        "import os\nfiles = [os.memfd_create('m') for _ in range(20)]\nfor f in files: os.write(f, bytes(35 << 20))",
+        "import ctypes, os\nfiles = [ctypes.CDLL(None).memfd_create(b'm', 0) for _ in range(20)]\n"
+        "for f in files: os.write(f, bytes(35 << 20))",
     ],
     ids=["private", "shared", "files"],
 )

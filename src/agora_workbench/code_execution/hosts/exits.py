@@ -5,7 +5,11 @@ import fcntl
 import os
 import signal
 import struct
+import sys
 from pathlib import Path
+
+# Pythons that are built for old systems, such as conda's, lack `os.pidfd_open` and `signal.pidfd_send_signal`.
+from ...kernel.confinement import linux
 
 # struct pidfd_info, from Linux 6.15: a mask first, the exit status last.
 _PIDFD_GET_INFO = 0xC040FF0B
@@ -15,10 +19,17 @@ _PIDFD_INFO = struct.Struct("Q52xi")
 
 def open_pidfd(pid: int) -> int | None:
     """None where there are no pidfds, or the process is already gone."""
-    try:
-        return os.pidfd_open(pid)
-    except (AttributeError, OSError):
-        return None
+    with contextlib.suppress(OSError):
+        if sys.platform == "linux":
+            return os.pidfd_open(pid) if hasattr(os, "pidfd_open") else linux.call("pidfd_open", pid, 0)
+    return None
+
+
+def send_signal(pidfd: int, number: signal.Signals) -> None:
+    if hasattr(signal, "pidfd_send_signal"):
+        signal.pidfd_send_signal(pidfd, number)
+    else:
+        linux.call("pidfd_send_signal", pidfd, int(number), 0, 0)
 
 
 def wait_status(pid: int, pidfd: int) -> int | None:

@@ -121,7 +121,7 @@ class Kernel:
             # Only a kernel that does not lead its own group gets here, or one that has just ended.
             with contextlib.suppress(OSError):
                 if self._pidfd is not None:
-                    signal.pidfd_send_signal(self._pidfd, number)
+                    exits.send_signal(self._pidfd, number)
 
     def _on_message(self, message: dict[str, Any]) -> None:
         op, args = message.get("op"), message.get("args")

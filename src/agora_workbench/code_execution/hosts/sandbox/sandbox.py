@@ -17,6 +17,7 @@ from anyio import to_thread
 from ....errors import WorkbenchError
 from ....kernel.confinement import leftovers
 from ....reach import closed_folders
+from .. import exits
 from .cgroups import Cgroup
 from .folders import SandboxFolders, hand_over, short_link
 from .limits import MB, Limit, Usage
@@ -252,7 +253,7 @@ class Sandbox:
     async def _end_namespace(self, pidfd: int, pid: int) -> None:
         # Init ends last of all the processes in its namespace.
         with contextlib.suppress(OSError), anyio.move_on_after(_PATIENCE_S):
-            signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+            exits.send_signal(pidfd, signal.SIGKILL)
             await anyio.wait_readable(pidfd)
         os.close(pidfd)
         self._usage.inits.discard(pid)
