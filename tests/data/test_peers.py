@@ -1,6 +1,7 @@
 import json
 import pickle
 import re
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -214,7 +215,9 @@ async def test_the_stored_format_is_read(pair):
 
 @pytest.mark.slow
 async def test_data_frames_cross_between_pandas_versions(pair, tmp_path):
-    older = {"dependencies": ["pandas==2.1.4", "numpy<2", "pyarrow==18.1.0"], "build_dir": str(CACHE / "pandas2/uv")}
+    # pandas 2.1 has no wheels for Python 3.13.
+    pins = ["pandas==2.1.4", "numpy<2"] if sys.version_info < (3, 13) else ["pandas==2.2.3"]
+    older = {"dependencies": [*pins, "pyarrow==18.1.0"], "build_dir": str(CACHE / "pandas2/uv")}
     options = {"options": {"auth_config": auth(USERS)}, "sandbox": {"minimum": "process"}}
     old = make_server(tmp_path, name="old", peer_registry={"gis": pair.gis}, **older, **options)
     async with old.serving() as old_url, as_user(old_url, "ada", name="old") as on_old:
