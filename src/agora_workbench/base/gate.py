@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 
 from fastmcp.server.auth import AccessToken
 from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
+from mcp.server.transport_security import DEFAULT_MAX_REQUEST_BODY_SIZE
 from mcp_types import INVALID_REQUEST
 from starlette.applications import Starlette
 from starlette.requests import Request
@@ -20,7 +21,7 @@ from .oauth_metadata import OAuthMetadata
 WELL_KNOWN = "/.well-known/"
 HEALTH_PATHS = ("/health", "/healthz")
 # The MCP SDK's own limit. Clients show its refusal only as "an error response", so ours comes first.
-MAX_REQUEST_BYTES = 4 * 2**20
+MAX_REQUEST_BYTES = DEFAULT_MAX_REQUEST_BODY_SIZE
 
 _TOO_LARGE_ADVICE = (
     f"The request is over {MAX_REQUEST_BYTES >> 20} MiB, so nothing was done. Send less at once. For a large file, "

@@ -25,7 +25,8 @@ class QuickFastMCP(FastMCP[Any]):
 
     async def call_tool(self, name: str, arguments: dict[str, Any] | None = None, **options: Any) -> ToolResult:
         """Even middleware that does nothing takes a second context and a chain of wrappers, built for each call."""
-        if name in self.plain_tools and not getattr(self, "_extensions", True):
+        # FastMCP calls this again, with `run_middleware` off, from the end of the chain.
+        if options.get("run_middleware", True) and name in self.plain_tools and not getattr(self, "_extensions", True):
             checks = [self.ignores_call.get(type(middleware)) for middleware in self.middleware]
             if all(ignores and ignores(arguments) for ignores in checks):
                 options["run_middleware"] = False
