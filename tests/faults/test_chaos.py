@@ -3,10 +3,7 @@
 import asyncio
 import contextlib
 import itertools
-import json
 import random
-import subprocess
-import sys
 
 import anyio
 import psutil
@@ -14,7 +11,7 @@ import pytest
 
 from tests.faults.small_disk import filled, small_disk
 from tests.support.running import is_running
-from tests.support.servers import connect, server_process
+from tests.support.servers import connect, router_process, server_process
 from tests.support.services import eventually, free_port
 
 pytestmark = [pytest.mark.anyio, pytest.mark.integration, pytest.mark.slow]
@@ -74,20 +71,6 @@ class Worker:
             self.acknowledged.append(step)
 
 
-@contextlib.contextmanager
-def router(folder, upstream_url):
-    port, file = free_port(), folder / "router.yaml"
-    file.write_text(json.dumps({"mode": "router", "name": "hub", "upstreams": [{"name": "test", "url": upstream_url}]}))
-    with (folder / "router.log").open("w") as log:
-        command = [sys.executable, "-m", "agora_workbench.cli", "connect", str(file), "--port", str(port)]
-        process = subprocess.Popen(command, stdout=log, stderr=log)
-    try:
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        process.terminate()
-        process.wait()
-
-
 def processes_by_role(server, seen):
     """Kernels that have outlived their template are no longer the server's descendants, but have been seen."""
     roles = {"kernel": [], "template": [], "sidecar": []}
@@ -131,7 +114,7 @@ async def test_no_call_hangs_or_lies_no_file_is_lost_and_nothing_is_left(tmp_pat
 
         numbers = itertools.count()
         server, direct = start(), f"http://127.0.0.1:{port}"
-        routed = stack.enter_context(router(tmp_path, direct))
+        _, routed = stack.enter_context(router_process(tmp_path, {"test": direct}))
         workers = [Worker(routed if number % 2 else direct, f"w{number}") for number in range(CLIENTS)]
         async with anyio.create_task_group() as group:
             for worker in workers:

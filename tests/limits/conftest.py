@@ -12,6 +12,12 @@ CPU_SECONDS = 60
 SECONDS_FOR_A_TEST = 90
 
 
+def cap(process):
+    if sys.platform == "linux":
+        resource.prlimit(process.pid, resource.RLIMIT_DATA, (MEMORY_MB * 2**20,) * 2)
+        resource.prlimit(process.pid, resource.RLIMIT_CPU, (CPU_SECONDS,) * 2)
+
+
 @pytest.fixture(scope="package")
 def url(tmp_path_factory):
     folder = tmp_path_factory.mktemp("limits")
@@ -23,9 +29,7 @@ def url(tmp_path_factory):
     (folder / "skills" / "rain.md").write_text("---\nname: rain\ndescription: Measure rain\n---\nUse a gauge.\n")
     settings = {"catalog": "catalog.yaml", "tools": ["tools.py"], "skills": ["skills"]}
     with server_process(folder, sandbox={"memory_mb": MEMORY_MB, "disk_mb": 64}, **settings) as (process, url):
-        if sys.platform == "linux":
-            resource.prlimit(process.pid, resource.RLIMIT_DATA, (MEMORY_MB * 2**20,) * 2)
-            resource.prlimit(process.pid, resource.RLIMIT_CPU, (CPU_SECONDS,) * 2)
+        cap(process)
         yield url
 
 

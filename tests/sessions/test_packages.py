@@ -1,24 +1,17 @@
 """`%pip install`, from an index that the test makes."""
 
-import zipfile
-
 import pytest
 
 from tests.support.running import new_session
 from tests.support.servers import connect, make_server
+from tests.support.wheels import write_wheel
 
 pytestmark = [pytest.mark.anyio, pytest.mark.integration]
 
 
-def add_wheel(index, name, requires=""):
+def add_wheel(index, name, requires=()):
     (index / name).mkdir(parents=True)
-    file, info = f"{name}-1.0-py3-none-any.whl", f"{name}-1.0.dist-info"
-    with zipfile.ZipFile(index / name / file, "w") as wheel:
-        wheel.writestr(f"{name}.py", "class Thing:\n    size = 3\n")
-        needs = f"Requires-Dist: {requires}\n" if requires else ""
-        wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n{needs}")
-        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        wheel.writestr(f"{info}/RECORD", "")
+    file = write_wheel(index / name, name, files={f"{name}.py": "class Thing:\n    size = 3\n"}, requires=requires).name
     (index / name / "index.html").write_text(f'<a href="{file}">{file}</a>')
 
 
@@ -26,8 +19,8 @@ def add_wheel(index, name, requires=""):
 async def installing(tmp_path_factory):
     folder = tmp_path_factory.mktemp("installing")
     index = folder / "index"
-    add_wheel(index, "gadget", requires="widget")
-    add_wheel(index, "widget", requires="numpy")
+    add_wheel(index, "gadget", requires=["widget"])
+    add_wheel(index, "widget", requires=["numpy"])
     add_wheel(index, "later")
     (index / "sourceonly").mkdir()
     (index / "sourceonly" / "sourceonly-1.0.tar.gz").touch()

@@ -77,14 +77,23 @@ async def serve(folder, **settings):
         yield agent
 
 
-@contextmanager
 def server_process(folder, *, port=None, env=None, **fields):
     """`agora-workbench serve` as a process of its own. Yields it and its base URL; its log is `folder/server.log`."""
-    port = port or free_port()
+    (file := folder / "workbench.yaml").write_text(json.dumps(config_fields(folder, **fields)))
+    return _process("serve", file, folder / "server.log", port or free_port(), env)
+
+
+def router_process(folder, upstreams):
+    """Likewise a router named `hub`, over a dict of names and URLs. Its log is `folder/router.log`."""
+    entries = [{"name": name, "url": url} for name, url in upstreams.items()]
+    (file := folder / "router.yaml").write_text(json.dumps({"mode": "router", "name": "hub", "upstreams": entries}))
+    return _process("connect", file, folder / "router.log", free_port())
+
+
+@contextmanager
+def _process(subcommand, file, log, port, env=None):
     url = f"http://127.0.0.1:{port}"
-    file, log = folder / "workbench.yaml", folder / "server.log"
-    file.write_text(json.dumps(config_fields(folder, **fields)))
-    command = [sys.executable, "-m", "agora_workbench.cli", "serve", str(file), "--port", str(port)]
+    command = [sys.executable, "-m", "agora_workbench.cli", subcommand, str(file), "--port", str(port)]
     with log.open("a") as output:
         process = subprocess.Popen(command, stdout=output, stderr=output, env={**os.environ, **(env or {})})
     try:
