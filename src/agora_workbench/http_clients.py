@@ -1,4 +1,4 @@
-"""What all our HTTP requests share: the trusted certificates, the rule for proxies, and `Retry-After`."""
+"""What all our HTTP requests share: addresses, the trusted certificates, the rule for proxies, and `Retry-After`."""
 
 import functools
 import math
@@ -7,11 +7,25 @@ import ssl
 import time
 from collections.abc import Callable
 from email.utils import parsedate_to_datetime
+from urllib.parse import urlsplit
 
 import anyio.to_thread
 import httpx2
 
+from .errors import ConfigError
 from .loopback import is_loopback
+
+
+def mcp_url(url: str, setting: str) -> str:
+    """The MCP endpoint of one of our servers, whose `url` may leave out `/mcp`. An error names `setting`."""
+    try:
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError
+    except ValueError:
+        raise ConfigError(f"{setting} must be a server's address, such as http://127.0.0.1:8000/mcp.") from None
+    path = parts.path.rstrip("/")
+    return parts._replace(path=path if path.endswith("/mcp") else f"{path}/mcp").geturl()
 
 
 async def new_client(url: str, timeout: httpx2.Timeout | float | None) -> httpx2.AsyncClient:

@@ -7,6 +7,7 @@ import httpx2
 import pytest
 
 from agora_workbench.base.upstream import Call, StreamChannel, list_all
+from agora_workbench.clients import openai_agents_server
 from agora_workbench.code_execution.activity_publisher import ActivityPublisher
 from agora_workbench.code_execution.data_access import HttpFetcher
 from agora_workbench.code_execution.tools.search import AzureAIToolSearchBackend
@@ -51,6 +52,12 @@ async def test_an_sse_upstream_on_loopback_passes_no_proxy(proxy):
         channel = StreamChannel.to_sse(f"{url}/sse", {})
         async with channel.running():
             assert await list_all(channel, "tools/list", "tools", Call())
+    assert proxy.requests == []
+
+
+async def test_the_openai_agents_adapter_passes_no_proxy_to_loopback(proxy):
+    async with serve_ordinary() as url, openai_agents_server(url, token="secret") as server:
+        assert await server.list_tools()
     assert proxy.requests == []
 
 

@@ -128,7 +128,7 @@ def test_a_mistake_is_refused(home, text, message):
         (["serve", "--stdio", "--port", "1"], "--stdio listens on no port"),
         (["run", "missing.py"], "For code itself, use -c"),
         (["run", "workbench.yaml"], "--config"),
-        (["run", "-c", "1", "--url", "ftp://x"], "--url is"),
+        (["run", "-c", "1", "--url", "ftp://x"], "--url must be"),
     ],
 )
 def test_a_bad_command_line_is_refused(home, capsys, arguments, message):

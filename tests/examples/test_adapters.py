@@ -54,6 +54,7 @@ def test_no_two_conversations_share_a_session():
     ("arguments", "message"),
     [
         ({"url": "localhost:8000"}, "such as http://"),
+        ({"url": "http://localhost:port"}, "such as http://"),
         ({"conversation": ""}, "1 to 200"),
         ({"conversation": "x" * 201}, "1 to 200"),
         ({"token": "two\nlines"}, "line break"),

@@ -14,7 +14,6 @@ import tempfile
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any, BinaryIO
-from urllib.parse import urlsplit
 
 import httpx2
 from fastmcp import Client
@@ -22,17 +21,16 @@ from fastmcp.client.transports import StreamableHttpTransport
 from mcp import MCPError
 from mcp_types import ImageContent, TextContent
 
+from ..code_execution.sessions.notices import FILES_SAVED
 from ..errors import ConfigError, WorkbenchError
-from ..http_clients import client_factory
+from ..http_clients import client_factory, mcp_url
 
-_JOB_WAIT_SECONDS = 20
-_CONNECT_SECONDS = 30
-# This command lists the saved files itself.
-_FOR_AGENTS = re.compile(r"Files were saved\. [^.]*\.")
+_JOB_WAIT_S = 20
+_CONNECT_S = 30
 
 
 async def run_remotely(args: argparse.Namespace, code: str) -> bool:
-    url = _endpoint(args.url)
+    url = mcp_url(args.url if "://" in args.url else f"http://{args.url}", "--url")
     token = args.token or os.environ.get("AGORA_TOKEN")
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     if args.session:
@@ -75,22 +73,10 @@ async def run_locally(args: argparse.Namespace, code: str) -> bool:
     return bool(reply.get("success"))
 
 
-def _endpoint(url: str) -> str:
-    url = (url if "://" in url else f"http://{url}").rstrip("/")
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid:
-        raise ConfigError(f"--url is {url!r}. Give a server's address, such as http://127.0.0.1:8000/mcp.")
-    return url if urlsplit(url).path.endswith("/mcp") else f"{url}/mcp"
-
-
 async def _require_server(url: str, headers: dict[str, str]) -> None:
     """The client reports these common failures without their status or cause."""
     try:
-        async with client_factory(url)(headers=headers, timeout=_CONNECT_SECONDS) as http:
+        async with client_factory(url)(headers=headers, timeout=_CONNECT_S) as http:
             status = (await http.post(url, json={})).status_code
     except (httpx2.TransportError, UnicodeError) as error:
         reason = str(error) or type(error).__name__
@@ -106,7 +92,7 @@ async def _execute(client: Client[Any], args: argparse.Namespace, code: str) -> 
     reply, figures = await _call(client, await _execute_tool(client, args.name), arguments)
     poll_tool = reply.get("poll_tool")
     while poll_tool and reply.get("status") in ("queued", "running"):
-        reply, figures = await _call(client, poll_tool, {"job_id": reply["job_id"], "wait": _JOB_WAIT_SECONDS})
+        reply, figures = await _call(client, poll_tool, {"job_id": reply["job_id"], "wait": _JOB_WAIT_S})
     for text, stream in ((reply.get("stdout"), sys.stdout), (reply.get("stderr"), sys.stderr)):
         if text:
             print(text.removesuffix("\n"), file=stream, flush=True)
@@ -114,7 +100,8 @@ async def _execute(client: Client[Any], args: argparse.Namespace, code: str) -> 
     if reply.get("error") and reply["error"] not in traceback:
         # The sandbox's advice follows the exception, which the traceback has just shown.
         print(reply["error"].removeprefix(traceback.rpartition("\n")[2] + " "), file=sys.stderr)
-    if note := _FOR_AGENTS.sub("", reply.get("note") or "").strip():
+    # This command lists the saved files itself.
+    if note := (reply.get("note") or "").replace(FILES_SAVED, "").strip():
         print(note, file=sys.stderr)
     for figure in figures:
         with _new_file(args.output_dir / f"figure{mimetypes.guess_extension(figure.mime_type) or ''}") as file:

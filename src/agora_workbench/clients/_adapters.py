@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..errors import MissingExtraError
-from ._connection import DEFAULT_TIMEOUT_S, checked_timeout, mcp_url, request_headers
+from ..http_clients import client_factory, mcp_url
+from ._connection import DEFAULT_TIMEOUT_S, checked_timeout, request_headers
 
 if TYPE_CHECKING:
     from agents.mcp import MCPServerStreamableHttp
@@ -45,10 +46,11 @@ def openai_agents_server(
 
     return MCPServerStreamableHttp(
         {
-            "url": mcp_url(url),
+            "url": mcp_url(url, "url"),
             "headers": request_headers(conversation, token, headers),
             "timeout": min(checked_timeout(timeout), _CONNECT_TIMEOUT_S),
             "sse_read_timeout": timeout,
+            "httpx_client_factory": client_factory(url),
         },
         **{"client_session_timeout_seconds": timeout, **options},
     )
@@ -79,7 +81,7 @@ def copilot_server(
     """
     return {
         "type": "http",
-        "url": mcp_url(url),
+        "url": mcp_url(url, "url"),
         "headers": request_headers(conversation, token, headers),
         "timeout": math.ceil(checked_timeout(timeout) * 1000),
         "tools": ["*"],

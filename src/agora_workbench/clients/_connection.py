@@ -1,24 +1,16 @@
-"""What every SDK must be told: where the server is, who is calling, and for which conversation."""
+"""What every SDK must be told: who is calling, for which conversation, and how long to wait."""
 
 import math
 import secrets
 import string
 from collections.abc import Mapping
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
+from ..base.session_headers import DEFAULT_NAME, MAX_NAME_LENGTH
 from ..errors import ConfigError
 
 # A server's default `max_timeout`, and a minute to wake the session or to stop code that overran.
 DEFAULT_TIMEOUT_S = 660.0
-_MAX_SESSION_NAME = 200
-
-
-def mcp_url(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname:
-        raise ConfigError("url must be the server's address, such as http://127.0.0.1:8000/mcp.")
-    path = parts.path.rstrip("/")
-    return parts._replace(path=path if path.endswith("/mcp") else f"{path}/mcp").geturl()
 
 
 def checked_timeout(seconds: float) -> float:
@@ -42,11 +34,13 @@ def request_headers(conversation: str | None, token: str | None, others: Mapping
 def _session_name(conversation: str | None) -> str:
     if conversation is None:
         return secrets.token_hex(16)
-    # Escaped so that any text fits in a header, and no two conversations share a name. "-" means the default session.
-    name = "%2D" if conversation == "-" else quote(str(conversation), safe=string.punctuation.replace("%", ""))
-    if not 0 < len(name) <= _MAX_SESSION_NAME:
+    # Escaped so that any text fits in a header, and no two conversations share a name.
+    name = quote(str(conversation), safe=string.punctuation.replace("%", ""))
+    if name == DEFAULT_NAME:
+        name = f"%{ord(name):X}"
+    if not 0 < len(name) <= MAX_NAME_LENGTH:
         raise ConfigError(
-            f"conversation must have 1 to {_MAX_SESSION_NAME} characters once URL-escaped, not {len(name)}. "
+            f"conversation must have 1 to {MAX_NAME_LENGTH} characters once URL-escaped, not {len(name)}. "
             "Use its id, or leave it out to start a new one."
         )
     return name

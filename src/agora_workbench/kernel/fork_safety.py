@@ -12,7 +12,7 @@ import time
 
 # These keep native pools whose threads cannot be told from Arrow's, which restarts its own after a fork.
 _UNNAMED_POOLS = ("duckdb", "torch", "jax", "tensorflow", "grpc", "numba", "onnxruntime")
-_CANARY_SECONDS = 10
+_CANARY_S = 10
 
 
 def template_is_safe() -> bool:
@@ -22,7 +22,7 @@ def template_is_safe() -> bool:
     pid = os.fork()
     if pid == 0:
         os._exit(0)
-    deadline = time.monotonic() + _CANARY_SECONDS
+    deadline = time.monotonic() + _CANARY_S
     while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
         if time.monotonic() > deadline:
             os.kill(pid, signal.SIGKILL)

@@ -3,7 +3,7 @@
 export const BASE = new URL("..", import.meta.url);
 const TOKEN_KEY = `agora-token ${BASE.pathname}`;
 // The server pings every 15 seconds, so a longer silence is a dead connection.
-const SILENCE_MILLISECONDS = 40_000;
+const SILENCE_MS = 40_000;
 
 export const storedToken = () => sessionStorage.getItem(TOKEN_KEY) ?? localStorage.getItem(TOKEN_KEY);
 
@@ -70,7 +70,7 @@ async function* messages(after) {
   let watchdog;
   const expectNews = () => {
     clearTimeout(watchdog);
-    watchdog = setTimeout(() => connection.abort(), SILENCE_MILLISECONDS);
+    watchdog = setTimeout(() => connection.abort(), SILENCE_MS);
   };
   try {
     expectNews();

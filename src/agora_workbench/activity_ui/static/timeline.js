@@ -3,7 +3,7 @@
 import { get } from "./api.js";
 import { byId, throttled, toast } from "./dom.js";
 import { Entry } from "./entry.js";
-import { markMatches } from "./highlight.js";
+import { markMatches } from "./matches.js";
 import { changeView, currentView } from "./view.js";
 
 const ENTRIES_WHILE_FOLLOWING = 80;

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from ..code_execution_models import CodeExecutionResult
 from ..hosts.interface import Cell, KernelDiedError, KernelExit, Outcome, Output
 from .deadline import GRACE_S
+from .notices import FILES_SAVED
 from .services import Services
 from .store import State
 from .truncation import truncate
@@ -121,7 +122,7 @@ class Job:
         if len(outcome.files) > len(files):
             self.notes.append(f"{len(outcome.files):,} files were saved; the first {len(files)} are listed.")
         elif files:
-            self.notes.append("Files were saved. Send one only if the user asks for it.")
+            self.notes.append(FILES_SAVED)
         result = CodeExecutionResult(
             description=self.description,
             stdout=outcome.stdout.text,

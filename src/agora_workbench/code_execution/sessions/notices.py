@@ -1,9 +1,10 @@
-"""The sentences that tell an agent what became of its variables."""
+"""The sentences that tell an agent what became of its variables and files."""
 
 from .history import Entry
 
 _MAX_NAMED = 20
 
+FILES_SAVED = "Files were saved. Send one only if the user asks for it."
 REPLACED = "Your earlier session was closed or has expired. This is a new, empty one."
 NODE_LOST = "The session's variables, files and installed packages were lost with its node. Make them again."
 

@@ -16,6 +16,7 @@ from typing import Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from ...disk import try_flock
 from ...errors import ConfigError
 
 logger = logging.getLogger(__name__)
@@ -83,10 +84,9 @@ class SessionStore:
                 try:
                     state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
                     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                    fcntl.flock(stack.enter_context((folder / "lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    if not try_flock(stack.enter_context((folder / "lock").open("w")).fileno(), fcntl.LOCK_EX):
+                        continue
                     store = cls(folder)
-                except BlockingIOError:
-                    continue
                 except OSError as error:
                     raise ConfigError(
                         f"Cannot write to the state folder {state_dir}: {error.strerror}. "
@@ -157,6 +157,7 @@ def _read(path: Path, model: type[Stored]) -> Stored | None:
 
 
 def _write(path: Path, value: BaseModel) -> None:
+    # A fixed name, which the lock makes safe: the next write takes up what a killed server left.
     partial = path.with_suffix(".partial")
     partial.write_text(value.model_dump_json(), encoding="utf-8")
     os.replace(partial, path)

@@ -27,7 +27,7 @@ from .scan import Progress, Scan
 logger = logging.getLogger(__name__)
 
 _PROFILES_PER_ROUND = 200
-_SECONDS_PER_TRANSACTION = 1.0
+_TRANSACTION_S = 1.0
 _REMOTE_READERS = 8
 
 # An artifact's number, name, URI and size, and the listing that it came from.
@@ -161,7 +161,7 @@ class CatalogIndexer:
     def _profile_files(self, files: list[_Waiting], stop: threading.Event) -> None:
         remaining = files[::-1]
         while remaining and not stop.is_set():
-            deadline, results = time.monotonic() + _SECONDS_PER_TRANSACTION, []
+            deadline, results = time.monotonic() + _TRANSACTION_S, []
             while remaining and time.monotonic() < deadline:
                 number, name, uri, size, listing = remaining.pop()
                 if result := _profile_one(name, uri, size, listing):
