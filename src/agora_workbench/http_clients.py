@@ -16,14 +16,20 @@ from .errors import ConfigError
 from .loopback import is_loopback
 
 
-def mcp_url(url: str, setting: str) -> str:
-    """The MCP endpoint of one of our servers, whose `url` may leave out `/mcp`. An error names `setting`."""
+def is_http_url(url: str) -> bool:
     try:
         parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-            raise ValueError
-    except ValueError:
-        raise ConfigError(f"{setting} must be a server's address, such as http://127.0.0.1:8000/mcp.") from None
+        usable = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+        return usable and "%" not in httpx2.URL(url).raw_host.decode()
+    except (ValueError, httpx2.InvalidURL):
+        return False
+
+
+def mcp_url(url: str, setting: str) -> str:
+    """The MCP endpoint of one of our servers, whose `url` may leave out `/mcp`. An error names `setting`."""
+    if not is_http_url(url):
+        raise ConfigError(f"{setting} must be a server's address, such as http://127.0.0.1:8000/mcp.")
+    parts = urlsplit(url)
     path = parts.path.rstrip("/")
     return parts._replace(path=path if path.endswith("/mcp") else f"{path}/mcp").geturl()
 

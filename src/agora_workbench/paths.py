@@ -1,6 +1,7 @@
-"""Where a server keeps what it stores, and the names of its settings files."""
+"""What a server may be called, where it keeps what it stores, and the names of its settings files."""
 
 import os
+import re
 from pathlib import Path
 
 import platformdirs
@@ -10,6 +11,13 @@ from .reach import reachable_default
 WORKBENCH_FILES = ("workbench.yaml", "workbench.yml")
 CATALOG_FILE = "catalog.yaml"
 _SETTINGS_FILES = frozenset({*WORKBENCH_FILES, CATALOG_FILE, "catalog.yml"})
+
+
+def checked_server_name(name: str) -> str:
+    """A server's name goes into its tools' names and its folders'. Raises `ValueError`."""
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}", name):
+        raise ValueError(f"{name!r} cannot be part of a tool name: use up to 64 letters, digits, '_', '-' and '.'")
+    return name
 
 
 def is_private_name(name: str) -> bool:

@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-import os
 from collections import deque
 from contextlib import suppress
 from urllib.parse import quote
 
 import httpx2
 
+from .. import environ
 from ..azure_tokens import DefaultCredential, Token
 from ..http_clients import new_client
 from .events import ADDED_TYPES, EVENT_TYPES, MAX_EVENT_BYTES, Event, bounded, encode
@@ -35,9 +35,9 @@ class Forwarder:
         self._server_name = server_name
         self._queue_size = queue_size
         self._timeout = timeout_seconds
-        self._token = os.environ.get("ACTIVITY_UI_TOKEN", "").strip()
+        self._token = environ.text("ACTIVITY_UI_TOKEN")
         self._azure_token: Token | None = None
-        if not self._token and (audience := os.environ.get("ACTIVITY_UI_AUDIENCE", "").strip()):
+        if not self._token and (audience := environ.text("ACTIVITY_UI_AUDIENCE")):
             scope = f"{audience.removesuffix('/.default')}/.default"
             self._azure_token = Token(DefaultCredential("ACTIVITY_UI_AUDIENCE"), scope)
         self._queue: deque[tuple[str, str]] = deque()

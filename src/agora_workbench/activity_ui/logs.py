@@ -2,12 +2,12 @@
 
 import json
 import logging
-import os
 import select
 import sys
 from datetime import UTC, datetime
 from typing import Any
 
+from .. import environ
 from ..errors import ConfigError
 from .events import PROGRESS_TYPES, RUN_ENDS, Event, is_failure
 
@@ -27,12 +27,12 @@ def configure_logging(default_level: str = "INFO", default_format: str | None = 
 
     A program that has set up logging itself keeps its handlers. Raises `ConfigError` for an unknown level or format.
     """
-    chosen = os.environ.get("LOG_LEVEL", "").strip().upper()
+    chosen = environ.text("LOG_LEVEL").upper()
     level = {"WARN": "WARNING", "FATAL": "CRITICAL", "TRACE": "DEBUG"}.get(chosen, chosen) or default_level
     if level not in _LEVELS:
         raise ConfigError(f"LOG_LEVEL is {chosen!r}. Use one of: {', '.join(_LEVELS)}.")
     default_format = default_format or ("text" if sys.stderr.isatty() else "json")
-    style = os.environ.get("LOG_FORMAT", "").strip().lower() or default_format
+    style = environ.text("LOG_FORMAT").lower() or default_format
     if style not in ("json", "text"):
         raise ConfigError(f"LOG_FORMAT is {style!r}. Use json or text.")
 

@@ -42,7 +42,7 @@ class ActivityPage:
         self.metrics = Metrics()
         self.metrics.sources.append(self._readings)
         self.auth_config = auth_config
-        self._history = History(state_dir / "activity.sqlite", Retention.from_env())
+        self._history = History(state_dir / "activity.sqlite", Retention.from_environment())
         self._feed = Feed(self._history, self._viewer, describe=self._describe)
         self._unstored = self._recorded_drops = 0
         self._last_problem = ""

@@ -1,13 +1,12 @@
 """How much history is kept, and the deletion of the rest."""
 
 import math
-import os
 import sqlite3
 import time
 from dataclasses import dataclass
 from typing import Self
 
-from ..errors import ConfigError
+from .. import environ
 
 
 @dataclass(frozen=True)
@@ -19,11 +18,11 @@ class Retention:
     max_mb: float = 1024
 
     @classmethod
-    def from_env(cls) -> Self:
+    def from_environment(cls) -> Self:
         return cls(
-            max_events=math.ceil(_positive("ACTIVITY_MAX_EVENTS", cls.max_events)),
-            max_days=_positive("ACTIVITY_MAX_DAYS", cls.max_days),
-            max_mb=_positive("ACTIVITY_MAX_MB", cls.max_mb),
+            max_events=math.ceil(environ.number("ACTIVITY_MAX_EVENTS", cls.max_events, may_be_zero=False)),
+            max_days=environ.number("ACTIVITY_MAX_DAYS", cls.max_days, may_be_zero=False),
+            max_mb=environ.number("ACTIVITY_MAX_MB", cls.max_mb, may_be_zero=False),
         )
 
     def apply(self, db: sqlite3.Connection) -> None:
@@ -50,14 +49,3 @@ def _delete_oldest(db: sqlite3.Connection, count: int) -> int:
 def _used_bytes(db: sqlite3.Connection) -> int:
     pages, free, size = (db.execute(f"PRAGMA {n}").fetchone()[0] for n in ("page_count", "freelist_count", "page_size"))
     return (pages - free) * size
-
-
-def _positive(variable: str, default: float) -> float:
-    text = os.environ.get(variable, "").strip()
-    try:
-        value = float(text) if text else default
-    except ValueError:
-        value = 0
-    if not 0 < value < math.inf:
-        raise ConfigError(f"{variable} is {text!r}. Use a number above 0, such as {default}.")
-    return value

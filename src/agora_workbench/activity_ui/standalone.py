@@ -1,7 +1,6 @@
 """The standalone page, to which many servers post their events."""
 
 import hmac
-import os
 import sqlite3
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -14,6 +13,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from .. import environ
 from ..auth import (
     AuthConfig,
     Caller,
@@ -41,13 +41,13 @@ WRITER_ROLE = "ActivityEventWriter"
 
 
 def auth_is_disabled() -> bool:
-    return os.environ.get("ACTIVITY_UI_AUTH_DISABLED", "").strip().lower() in ("1", "true", "yes", "on")
+    return environ.flag("ACTIVITY_UI_AUTH_DISABLED")
 
 
 def entra_from_environment() -> AuthConfig:
     """Entra, if the page's own variables ask for it, and otherwise none. Raises `ConfigError` for half of them."""
     names = ("ACTIVITY_UI_CLIENT_ID", "ACTIVITY_UI_AUDIENCE", "ENTRA_TENANT_ID")
-    client_id, audience, tenant_id = (os.environ.get(name, "").strip() for name in names)
+    client_id, audience, tenant_id = (environ.text(name) for name in names)
     if not client_id and not audience:
         return create_noop_auth_config()
     if not tenant_id:
@@ -63,7 +63,7 @@ class StandalonePage:
     def __init__(self, state_dir: Path, auth_config: AuthConfig, *, writer_token: str = "") -> None:
         self._auth_config = auth_config
         self._writer_token = writer_token
-        self._history = History(state_dir / "activity.sqlite", Retention.from_env())
+        self._history = History(state_dir / "activity.sqlite", Retention.from_environment())
         self._metrics = Metrics()
         feed = Feed(self._history, self._viewer, describe=lambda: {"standalone": True, "actions": []})
         routes = [

@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import html
-import os
 import re
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -13,6 +12,7 @@ from urllib.parse import urlsplit
 from starlette.requests import Request
 from starlette.responses import Response
 
+from .. import environ
 from ..auth import AuthConfig, EntraTokenValidator
 from ..auth.jwt import JwtValidator
 from .web import RouteSpec, json_reply
@@ -45,10 +45,10 @@ class Provider:
 
 def sign_in_provider(auth_config: AuthConfig) -> Provider | None:
     """The server's own provider, once `ACTIVITY_UI_CLIENT_ID` says that the page is registered there."""
-    validator, client_id = auth_config.token_validator, os.environ.get("ACTIVITY_UI_CLIENT_ID", "").strip()
+    validator, client_id = auth_config.token_validator, environ.text("ACTIVITY_UI_CLIENT_ID")
     if not client_id or not isinstance(validator, JwtValidator):
         return None
-    scope = os.environ.get("ACTIVITY_UI_SCOPE", "").strip()
+    scope = environ.text("ACTIVITY_UI_SCOPE")
     if isinstance(validator, EntraTokenValidator):
         return Provider(validator.issuers[0], client_id, scope or f"{validator.client_id}/.default")
     scope = scope or " ".join(["openid", *validator.required_scopes])

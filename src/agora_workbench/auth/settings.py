@@ -1,6 +1,5 @@
 """The `auth:` section of a YAML file, and the variable that stands in for it."""
 
-import os
 import sys
 from dataclasses import replace
 from importlib import import_module
@@ -8,6 +7,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator, model_validator
 
+from .. import environ
 from ..errors import ConfigError, reason_of
 from .entra import create_entra_auth_config
 from .interfaces import AuthConfig
@@ -121,7 +121,7 @@ class AuthSettings(BaseModel):
 
 def auth_from_environment() -> AuthConfig | None:
     """What `AGORA_AUTH` describes: an `auth:` section as YAML or JSON. It can never turn authentication off."""
-    text = os.environ.get("AGORA_AUTH", "").strip()
+    text = environ.text("AGORA_AUTH")
     if not text:
         return None
     import yaml

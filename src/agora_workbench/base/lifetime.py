@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager
 
 import anyio
 
-from ..errors import WorkbenchError
+from ..errors import WorkbenchError, causes_of
 
 logger = logging.getLogger(__name__)
 
@@ -81,9 +81,8 @@ class Lifetime:
 
 def sole_error(error: Exception) -> Exception:
     """The one error inside task groups' wrappers, so that it can be shown as one message."""
-    while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
-        error = error.exceptions[0]
-    return error
+    first, *others = causes_of(error)
+    return first if isinstance(first, Exception) and not others else error
 
 
 async def wait_for_any(*events: asyncio.Event, timeout: float | None = None) -> None:

@@ -1,11 +1,11 @@
 """The environment variables that affect hosting."""
 
-import os
 import re
 from dataclasses import dataclass
 from typing import Self
 from urllib.parse import urlsplit
 
+from .. import environ
 from ..errors import ConfigError
 
 
@@ -25,30 +25,22 @@ class HostingSettings:
         links_url, resource_url = _url("SERVER_PUBLIC_URL"), _url("PUBLIC_BASE_URL")
         public = [urlsplit(url) for url in (links_url, resource_url) if url]
         # Azure Container Apps names the app under this suffix, and it cannot be known before the first deployment.
-        platform = [f"*.{suffix}" for suffix in _words("CONTAINER_APP_ENV_DNS_SUFFIX")]
+        platform = [f"*.{suffix}" for suffix in environ.words("CONTAINER_APP_ENV_DNS_SUFFIX")]
         return cls(
             links_url=links_url or resource_url,
             resource_url=resource_url or links_url,
-            allowed_hosts=(*_words("AGORA_ALLOWED_HOSTS"), *(url.netloc for url in public), *platform),
-            allowed_origins=(*_words("AGORA_ALLOWED_ORIGINS"), *(f"{url.scheme}://{url.netloc}" for url in public)),
-            shutdown_wait_s=_seconds("AGORA_SHUTDOWN_WAIT", cls.shutdown_wait_s),
-            require_auth=os.environ.get("AGORA_REQUIRE_AUTH", "").lower() not in ("", "0", "false", "no", "off"),
+            allowed_hosts=(*environ.words("AGORA_ALLOWED_HOSTS"), *(url.netloc for url in public), *platform),
+            allowed_origins=(
+                *environ.words("AGORA_ALLOWED_ORIGINS"),
+                *(f"{url.scheme}://{url.netloc}" for url in public),
+            ),
+            shutdown_wait_s=environ.number("AGORA_SHUTDOWN_WAIT", cls.shutdown_wait_s),
+            require_auth=environ.flag("AGORA_REQUIRE_AUTH"),
         )
 
 
-def _words(variable: str) -> list[str]:
-    return os.environ.get(variable, "").replace(",", " ").split()
-
-
 def _url(variable: str) -> str | None:
-    url = os.environ.get(variable, "").strip().rstrip("/")
+    url = environ.text(variable).rstrip("/")
     if url and not re.fullmatch(r"https?://(\[[0-9a-f:.]+\]|[\w.-]+)(:\d+)?(/[\w.~%+/-]*)?", url, re.ASCII | re.I):
         raise ConfigError(f"{variable} must be the server's base URL, such as https://workbench.example.org.")
     return url.removesuffix("/mcp") if urlsplit(url).path.endswith("/mcp") else url or None
-
-
-def _seconds(variable: str, default: float) -> float:
-    text = os.environ.get(variable, "").strip()
-    if text and not re.fullmatch(r"\d+(\.\d+)?", text):
-        raise ConfigError(f"{variable} must be a number of seconds, not {text!r}.")
-    return float(text) if text else default

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from ..errors import WorkbenchError
+from ..errors import exit_status
 
 __all__ = ["main"]
 
@@ -36,17 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Names and output can hold characters that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        return args.handler(args)
-    except BaseException as error:
-        # Task groups wrap what is raised inside them.
-        causes = _leaves(error)
-        if any(isinstance(cause, KeyboardInterrupt) for cause in causes):
-            return 130
-        if not all(isinstance(cause, WorkbenchError) for cause in causes):
-            raise
-        print(f"error: {causes[0]}", file=sys.stderr)
-        return 1
+    return exit_status(lambda: args.handler(args))
 
 
 def _parser(chosen: str | None) -> argparse.ArgumentParser:
@@ -69,9 +59,3 @@ def _version() -> str:
     from importlib.metadata import version
 
     return f"agora-workbench {version('agora-workbench')}"
-
-
-def _leaves(error: BaseException) -> list[BaseException]:
-    if isinstance(error, BaseExceptionGroup):
-        return [leaf for inner in error.exceptions for leaf in _leaves(inner)]
-    return [error]

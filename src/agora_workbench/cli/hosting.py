@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 import asyncio
 import json
-import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from .. import environ
 from ..errors import ConfigError
 
 if TYPE_CHECKING:
@@ -35,15 +35,10 @@ def host(server: BaseMCPServer, name: str, args: argparse.Namespace, details: Ca
             flush=True,
         )
 
-    address = args.host or os.environ.get("HOST") or "127.0.0.1"
-    asyncio.run(server.run_http(address, _default_port() if args.port is None else args.port, on_ready=greet))
-
-
-def _default_port() -> int:
-    text = os.environ.get("PORT", "").strip() or "8000"
-    if not text.isdecimal():
-        raise ConfigError(f"PORT is {text!r}, which is not a port number.")
-    return int(text)
+    address = args.host or environ.text("HOST") or "127.0.0.1"
+    asyncio.run(
+        server.run_http(address, environ.port("PORT", 8000) if args.port is None else args.port, on_ready=greet)
+    )
 
 
 def _client_configuration(server: BaseMCPServer, name: str) -> str:

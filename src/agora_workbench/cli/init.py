@@ -7,6 +7,7 @@ import shlex
 from pathlib import Path
 
 from ..errors import ConfigError
+from ..paths import checked_server_name
 
 _STARTER = Path(__file__).with_name("starter")
 # The starter's files carry a suffix, so that packaging and linters leave them alone.
@@ -42,6 +43,7 @@ def run(args: argparse.Namespace) -> int:
 def _server_name(given: str | None, folder: Path) -> str:
     if given is None:
         return re.sub(r"[^a-z0-9]+", "_", folder.name.lower())[:32].strip("_") or "workbench"
-    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}", given):
-        raise ConfigError(f"--name: {given!r} cannot be part of a tool name. Use up to 64 letters, digits, _, - and .")
-    return given
+    try:
+        return checked_server_name(given)
+    except ValueError as error:
+        raise ConfigError(f"--name: {error}.") from None

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
+from .. import environ
 from ..activity_ui import configure_logging
 from ..activity_ui.standalone import StandalonePage, auth_is_disabled, entra_from_environment
 from ..auth import AuthConfig, AuthSettings, auth_from_environment, create_noop_auth_config, is_real_auth
@@ -51,15 +52,15 @@ def run(args: argparse.Namespace) -> int:
 def _auth_config(file: Path | None) -> AuthConfig:
     if auth_is_disabled():
         return create_noop_auth_config()
-    configured = load_yaml_model(file, _PageFile).auth.build() if file else auth_from_environment()
+    configured = auth_from_environment() or (load_yaml_model(file, _PageFile).auth.build() if file else None)
     auth_config = configured or entra_from_environment()
-    operators = os.environ.get("ACTIVITY_UI_OPERATORS", "").replace(",", " ").split()
+    operators = environ.words("ACTIVITY_UI_OPERATORS")
     auth_config.operators = (*auth_config.operators, *operators)
     return auth_config
 
 
 async def _serve(host: str, port: int, auth_config: AuthConfig) -> None:
-    writer_token = "" if auth_is_disabled() else os.environ.get("ACTIVITY_UI_TOKEN", "").strip()
+    writer_token = "" if auth_is_disabled() else environ.text("ACTIVITY_UI_TOKEN")
     page = StandalonePage(state_folder(STATE_FOLDER), auth_config, writer_token=writer_token)
     hosting = HostingSettings.from_environment()
     with stop_signals() as stop, Listener(host, port) as listener:

@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 from pydantic import Field, ValidationError
 
+from .. import environ
 from ..auth import AuthSettings
 from ..code_execution.code_execution_models import RayHostConfig, ServerConfig
 from ..code_execution.data_access.publishers import PublisherSettings
@@ -47,7 +48,7 @@ def load_server(source: argparse.Namespace | Path | str | None = None, **overrid
     """
     args = source if isinstance(source, argparse.Namespace) else argparse.Namespace(file=source)
     # With AGORA_AUTH, the server takes its authentication from that variable and needs none of the file's secrets.
-    replaced = ["auth"] if os.environ.get("AGORA_AUTH", "").strip() else []
+    replaced = ["auth"] if environ.text("AGORA_AUTH") else []
     settings, home = read_settings(args, unused=[*overrides, *replaced])
     settings = settings.model_copy(update=overrides)
     server = CodeExecutionServer(

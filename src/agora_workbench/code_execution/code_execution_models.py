@@ -1,12 +1,12 @@
 """A code server's settings, and the result of an execution."""
 
-import re
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
 from ..loopback import is_loopback
+from ..paths import checked_server_name
 from ..reach import reachable_default
 
 IsolationLevel = Literal["namespaces", "uid", "landlock", "process"]
@@ -169,9 +169,7 @@ class ServerConfig(BaseModel):
     @field_validator("name")
     @classmethod
     def _require_plain_name(cls, name: str) -> str:
-        if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}", name):
-            raise ValueError(f"{name!r} cannot be part of a tool name: use up to 64 letters, digits, '_', '-' and '.'")
-        return name
+        return checked_server_name(name)
 
     @model_validator(mode="after")
     def _require_distinct_sidecars(self) -> Self:

@@ -15,7 +15,7 @@ from ..base import BaseMCPServer
 from ..discovery.skills import Skill
 from ..discovery.tool_registry import ToolRegistry
 from ..discovery.tool_search import ToolSearchBackend
-from ..errors import ConfigError, WorkbenchError
+from ..errors import ConfigError, exit_status
 from ..paths import state_folder
 from .code_execution_models import CodeExecutionResult, ServerConfig
 from .core import Core
@@ -134,15 +134,15 @@ class CodeExecutionServer(BaseMCPServer):
         parser.add_argument("--host", default=os.environ.get("HOST") or default_host)
         parser.add_argument("--port", type=int, default=os.environ.get("PORT") or default_port)
         args = parser.parse_args()
-        try:
+
+        def run() -> None:
             configure_logging()
             asyncio.run(
                 self.warm() if args.warm else self.run_stdio() if args.stdio else self.run_http(args.host, args.port)
             )
-        except WorkbenchError as error:
-            sys.exit(f"error: {error}")
-        except KeyboardInterrupt:
-            sys.exit(130)
+
+        if status := exit_status(run):
+            sys.exit(status)
 
     async def _startup(self) -> None:
         await self.__running.enter_async_context(self.core.running())

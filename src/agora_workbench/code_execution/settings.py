@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import ConfigError
+from .. import environ
 from .code_execution_models import ServerConfig
 
 # With more than this in each stream, a reply could not stay under 1 MiB.
@@ -30,12 +30,7 @@ class Settings:
 
 
 def _number(configured: int | None, variable: str, default: int) -> int:
-    if configured is not None:
-        return configured
-    text = os.environ.get(variable, "").strip()
-    if text and not text.isdecimal():
-        raise ConfigError(f"{variable} must be a whole number, not {text!r}.")
-    return int(text) if text else default
+    return environ.whole_number(variable, default) if configured is None else configured
 
 
 def _folder(variable: str, default: Path) -> Path:

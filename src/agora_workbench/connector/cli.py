@@ -2,15 +2,14 @@
 
 import argparse
 import asyncio
-import os
 import sys
 from collections.abc import Callable
 
 from ..activity_ui import configure_logging
 from ..auth import AuthConfig
-from ..errors import WorkbenchError
+from ..errors import exit_status
 from .kinds import build_connector
-from .variables import VARIABLES_HELP, address_from, auth_from, config_from
+from .variables import VARIABLES_HELP, read_address, read_auth, read_config
 
 __all__ = ["main"]
 
@@ -21,13 +20,12 @@ def main(auth_config_factory: Callable[[], AuthConfig] | None = None) -> None:
         formatter = argparse.RawDescriptionHelpFormatter
         argparse.ArgumentParser("mcp-connector-server", None, VARIABLES_HELP, formatter_class=formatter).print_help()
         return
-    try:
+
+    def serve() -> None:
         configure_logging()
-        auth_config = auth_from(os.environ, auth_config_factory)
-        server = build_connector(config_from(os.environ), auth_config)
-        asyncio.run(server.run_http(*address_from(os.environ)))
-    except WorkbenchError as error:
-        print(f"error: {error}", file=sys.stderr)
-        raise SystemExit(1) from None
-    except KeyboardInterrupt:
-        raise SystemExit(130) from None
+        auth_config = read_auth(auth_config_factory)
+        server = build_connector(read_config(), auth_config)
+        asyncio.run(server.run_http(*read_address()))
+
+    if status := exit_status(serve):
+        sys.exit(status)

@@ -3,8 +3,9 @@
 import ast
 import re
 import unicodedata
-import warnings
 from collections.abc import Iterator
+
+from .. import python_source
 
 # Magics whose argument or body is Python. Other magics and `!commands` hold text for some other program.
 _PYTHON_MAGICS = "time|timeit|prun|debug|capture|pdb|memit|lprun|pinfo|pinfo2|psource"
@@ -42,8 +43,7 @@ def names_in(code: str) -> set[str]:
 
 def _parse(code: str) -> ast.AST | None:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(code)
+        return python_source.parse(code)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
 

@@ -1,29 +1,17 @@
 """The settings of a router, a gateway and a dispatcher."""
 
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
-import httpx2
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
-
-def _require_plain_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}", name):
-        raise ValueError(f"{name!r} cannot be part of a tool name: use up to 64 letters, digits, '_', '-' and '.'")
-    return name
+from ..http_clients import is_http_url
+from ..paths import checked_server_name
 
 
 def _require_http_url(url: str) -> str:
-    try:
-        parts = urlsplit(url.strip())
-        usable = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-        usable = usable and "%" not in httpx2.URL(url.strip()).raw_host.decode()
-    except (ValueError, httpx2.InvalidURL):
-        usable = False
-    if not usable:
+    if not is_http_url(url.strip()):
         raise ValueError("give an http or https URL, such as http://127.0.0.1:8000")
     return url.strip()
 
@@ -36,7 +24,7 @@ def _require_distinct(names: Iterable[str], kind: str) -> None:
         seen.add(name)
 
 
-_Name = Annotated[str, AfterValidator(_require_plain_name)]
+_Name = Annotated[str, AfterValidator(checked_server_name)]
 _Url = Annotated[str, AfterValidator(_require_http_url)]
 # One that was read from a file often ends in a line break.
 _Token = Annotated[str, AfterValidator(str.strip)]

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..errors import ConfigError, WorkbenchError
+from ..errors import ConfigError, exit_status
 from .files import read_tree, write_files
 from .project import Project, find_project
 from .scaffold import FOLDERS, scaffold
@@ -50,11 +50,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="agora-workbench-deploy", description=__doc__)
     configure(parser)
     args = parser.parse_args(argv)
-    try:
-        return args.action(args)
-    except WorkbenchError as error:
-        print(f"error: {error}", file=sys.stderr)
-        raise SystemExit(1) from None
+    if status := exit_status(lambda: args.action(args)):
+        sys.exit(status)
+    return 0
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

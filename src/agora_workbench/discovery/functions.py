@@ -4,13 +4,13 @@ import ast
 import builtins
 import json
 import re
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from importlib.util import decode_source, resolve_name
 from pathlib import Path
 from typing import Any
 
+from .. import python_source
 from ..text import encodable
 from .docstrings import Documented, parse_docstring
 from .tool_schema import (
@@ -60,10 +60,10 @@ def read_module(name: str, path: Path) -> SourceModule:
         if path.stat().st_size > MAX_SOURCE_BYTES:
             raise ValueError(f"it is over {MAX_SOURCE_BYTES >> 20} MiB")
         source = decode_source(path.read_bytes())
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            tree = ast.parse(source, str(path))
+        tree = python_source.parse(source)
     except (OSError, SyntaxError, ValueError, RecursionError) as error:
+        if isinstance(error, SyntaxError):
+            error.filename = str(path)
         advice = "" if source or isinstance(error, OSError) else "; tool files must be UTF-8 Python source"
         module.problem = f"{type(error).__name__}: {error}{advice}"
         module.lost_functions = re.findall(r"(?m)^(?:async )?def ([^\W_]\w*)", source)
@@ -111,18 +111,27 @@ def _record(node: ast.stmt, module: SourceModule) -> None:
     elif isinstance(node, ast.Delete):
         for target in node.targets:
             module.functions.pop(ast.unparse(target), None)
+    elif isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call):
+        method = call.func
+        if isinstance(method, ast.Attribute) and isinstance(method.value, ast.Name) and method.value.id == "__all__":
+            added = {"append": [ast.List(call.args)], "extend": call.args}.get(method.attr)
+            module.exported = _extended(module.exported, added[0]) if added else None
     elif isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign) and node.value:
         target = node.targets[0] if isinstance(node, ast.Assign) else node.target
         if isinstance(target, ast.Name) and target.id == "__all__":
-            earlier = module.exported if isinstance(node, ast.AugAssign) else []
-            try:
-                module.exported = None if earlier is None else [*earlier, *map(str, ast.literal_eval(node.value))]
-            except (ValueError, TypeError):
-                module.exported = None
+            module.exported = _extended(module.exported if isinstance(node, ast.AugAssign) else [], node.value)
         elif isinstance(node.value, ast.Call | ast.Lambda | ast.Name | ast.Attribute):
             for each in node.targets if isinstance(node, ast.Assign) else [target]:
                 if isinstance(each, ast.Name):
                     module.variables[each.id] = _makes_a_function(node.value, module)
+
+
+def _extended(exported: list[str] | None, added: ast.expr) -> list[str] | None:
+    """None stands for an `__all__` that only running the file would tell."""
+    try:
+        return None if exported is None else [*exported, *map(str, ast.literal_eval(added))]
+    except (ValueError, TypeError):
+        return None
 
 
 def _makes_a_function(value: ast.expr, module: SourceModule) -> bool:

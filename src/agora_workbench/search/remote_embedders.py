@@ -3,13 +3,13 @@
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
-from urllib.parse import quote, urlsplit, urlunsplit
+from urllib.parse import SplitResult, quote, urlsplit, urlunsplit
 
 import anyio
 import httpx2
 
 from ..errors import ConfigError
-from ..http_clients import new_client, retry_after
+from ..http_clients import is_http_url, new_client, retry_after
 from .embedders import EmbeddingError
 
 TEXTS_PER_REQUEST = 64
@@ -125,10 +125,7 @@ def azure_openai_embedder(
     return RemoteEmbedder(urlunsplit(parts._replace(path=f"{path}/embeddings", query=query)), deployment, headers)
 
 
-def _split(endpoint: str) -> Any:
-    try:
-        if (url := httpx2.URL(endpoint)).scheme in ("http", "https") and url.host:
-            return urlsplit(endpoint)
-    except (httpx2.InvalidURL, ValueError):
-        pass
-    raise ConfigError("The embedding endpoint must be a URL that starts with https:// or http://.")
+def _split(endpoint: str) -> SplitResult:
+    if not is_http_url(endpoint):
+        raise ConfigError("The embedding endpoint must be a URL that starts with https:// or http://.")
+    return urlsplit(endpoint)

@@ -13,8 +13,8 @@ from typing import Any
 
 import anyio.to_thread
 
+from ... import environ
 from ...disk import file_stamp, locked, try_lock, unlock
-from ...errors import ConfigError
 from .fetchers import AssetFetcher
 from .fetchers.dispatch import download, is_built_in, version_of
 from .files import digest, disk_errors, read_record, write_record
@@ -60,7 +60,7 @@ class FileCache:
 
     def __init__(self, folder: Path, cap_mb: float | None = None) -> None:
         self.folder = folder
-        self._cap_bytes = (_cap_from_environment() if cap_mb is None else cap_mb) * 2**20
+        self._cap_bytes = (environ.number("AGORA_DATA_CACHE_MB", DEFAULT_CAP_MB) if cap_mb is None else cap_mb) * 2**20
         self._entries, self._partials = folder / "entries", folder / "partial"
 
     async def get(self, fetcher: AssetFetcher, uri: str, user: str) -> Path:
@@ -171,10 +171,3 @@ def _touch(folder: Path) -> None:
     # The file system's own clock ticks too slowly to put quick uses in order.
     now = time.time_ns()
     os.utime(folder, ns=(now, now))
-
-
-def _cap_from_environment() -> float:
-    value = os.environ.get("AGORA_DATA_CACHE_MB", "").strip() or str(DEFAULT_CAP_MB)
-    if not value.replace(".", "", 1).isdecimal():
-        raise ConfigError(f"AGORA_DATA_CACHE_MB must be a number of megabytes, not {value!r}.")
-    return float(value)

@@ -2,8 +2,8 @@
 
 import ast
 import re
-import warnings
 
+from ... import python_source
 from ...kernel.extensions.data_references import replace_in_tree
 
 _CELL_MAGIC = re.compile(r"\s*%%(\w+).*")
@@ -33,8 +33,7 @@ def _parse(code: str) -> ast.AST | None:
     # Only a line that Python rejects is rewritten, so text inside strings is never mistaken for a magic.
     for _ in range(min(_MOST_ESCAPED_LINES, _MOST_PARSED_CHARACTERS // (len(code) + 1))):
         try:
-            with warnings.catch_warnings(action="ignore"):
-                return ast.parse("\n".join(lines))
+            return python_source.parse("\n".join(lines))
         except SyntaxError as error:
             at = min(error.lineno or 1, len(lines)) - 1
             line, timed = _TIMED_LINE.subn(r"\1", lines[at])

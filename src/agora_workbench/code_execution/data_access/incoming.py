@@ -9,6 +9,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from ...errors import WorkbenchError
+from ..hosts.interface import DiskLimitError
 
 if TYPE_CHECKING:
     from ..core import Core
@@ -48,4 +49,4 @@ def size_refusal(request: Request, core: Core) -> Response | None:
 
 
 def status_for(error: WorkbenchError) -> int:
-    return 413 if "disk_mb" in str(error) else _STATUSES.get(getattr(error, "error_type", ""), 400)
+    return 413 if isinstance(error, DiskLimitError) else _STATUSES.get(getattr(error, "error_type", ""), 400)

@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import fcntl
-import mimetypes
 import os
 import secrets
 import shutil
@@ -12,6 +11,7 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from ...media_types import guess_media_type
 from .interface import Area, FileInfo, Place, SessionFileError
 from .sandbox import SandboxFolders
 
@@ -21,15 +21,6 @@ MAX_DEPTH = 16
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _FICLONE = 0x40049409
 _IGNORED = (".pyc", ".pyo", "__pycache__")
-# The system's table varies between machines, and lacks these.
-_MIME_TYPES = {
-    ".csv": "text/csv",
-    ".geojson": "application/geo+json",
-    ".ipynb": "application/x-ipynb+json",
-    ".md": "text/markdown",
-    ".parquet": "application/x-parquet",
-    ".xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
-}
 
 # A file's size and time, by its name.
 Listing = dict[str, tuple[int, int]]
@@ -192,9 +183,7 @@ class SessionFiles:
 
 
 def file_info(name: str, size: int, modified_ns: int = 0) -> FileInfo:
-    known = _MIME_TYPES.get(os.path.splitext(name)[1].lower())
-    mime_type = known or mimetypes.guess_type(f"/{name}")[0] or "application/octet-stream"
-    return FileInfo(name, size, mime_type, modified_ns)
+    return FileInfo(name, size, guess_media_type(name), modified_ns)
 
 
 def _split(name: str) -> list[str]:

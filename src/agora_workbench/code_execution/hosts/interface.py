@@ -30,6 +30,10 @@ class SessionFileError(WorkbenchError):
     """A session's file is missing, is not a plain file, or cannot be written."""
 
 
+class DiskLimitError(SessionFileError):
+    """A file does not fit in what is left of `sandbox.disk_mb`."""
+
+
 @dataclass
 class KernelPlan:
     """What every kernel of one server is made from. Features add to it before the host starts."""

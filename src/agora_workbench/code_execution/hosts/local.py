@@ -15,7 +15,17 @@ from ..environments import Environment, build_environment
 from ..sidecar import SidecarManager
 from . import template_setup
 from .files import SessionFiles, file_info
-from .interface import Area, Cell, FileInfo, HostListener, KernelError, KernelPlan, Outcome, Place, SessionFileError
+from .interface import (
+    Area,
+    Cell,
+    DiskLimitError,
+    FileInfo,
+    HostListener,
+    KernelError,
+    KernelPlan,
+    Outcome,
+    Place,
+)
 from .local_kernels import LocalKernels
 from .memory import available_share
 from .packages import install_layer
@@ -202,7 +212,7 @@ class LocalKernelHost:
             with self._files.creating(place, area, name, adopt) as fd, open(fd, "wb", closefd=False) as file:
                 async for chunk in chunks:
                     if (room := room - len(chunk)) < 0:
-                        raise SessionFileError(self._isolation.limit_message("disk"))
+                        raise DiskLimitError(self._isolation.limit_message("disk"))
                     await asyncio.to_thread(file.write, chunk)
         return self._files.path(place, area, name)
 

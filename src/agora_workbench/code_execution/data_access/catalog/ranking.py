@@ -7,9 +7,9 @@ from itertools import pairwise
 
 import apsw
 
+from ....media_types import UNKNOWN, media_type
 from ....search.blend import CANDIDATES, blend
 from ....search.terms import MAX_QUERY_CHARACTERS, fts5_query, query_words
-from .content_types import content_type
 from .records import ArtifactRecord
 from .schema import ARTIFACT_FIELDS
 
@@ -91,7 +91,7 @@ def _where(filters: Filters, table: str = "artifacts") -> str:
 
 def _without_extension(name: re.Match[str]) -> str:
     """`obs.csv` does not ask for every CSV file. Its extension still counts in the phrase."""
-    return name[0] if content_type(name[0]) == content_type("") else name[1]
+    return name[0] if media_type(name[0]) == UNKNOWN else name[1]
 
 
 def _by_keywords(connection: apsw.Connection, query: str, filters: Filters, count: int) -> dict[int, float]:

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
+from ....media_types import media_type
 from . import mentions, rows
 from .config import SourceConfig
-from .content_types import content_type
 from .db import CatalogDB
 from .listing import Listing, is_within
 from .profiles import format_of
@@ -125,7 +125,7 @@ class Scan:
                     continue
                 same_content = (old or "").rpartition("|")[0] == stamp.rpartition("|")[0]
                 record = ArtifactRecord(
-                    id_for(uri), name, uri, labels.description, labels.domain, source.source_type, content_type(name)
+                    id_for(uri), name, uri, labels.description, labels.domain, source.source_type, media_type(name)
                 )
                 record.size_bytes = size
                 where = f"{source_name}/{folder}" if uri != listing.root else ""

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import anyio
 
-from ....errors import ConfigError
+from .... import environ
 from ..credentials import ANONYMOUS
 from ..errors import AccessDeniedError, BadLocationError, DataAccessError, TransientError
 from ..files import CHUNK_BYTES
@@ -24,13 +23,6 @@ if TYPE_CHECKING:
     from obstore.store import ObjectStore
 
 
-def _setting(variable: str, default: int) -> int:
-    value = os.environ.get(variable, "").strip() or str(default)
-    if not value.isdecimal() or int(value) < 1:
-        raise ConfigError(f"{variable} must be a whole number above 0, not {value!r}.")
-    return int(value)
-
-
 class CloudFetcher(ResumingFetcher):
     """Reads a large object as several ranges at once, each streamed to its place in the file."""
 
@@ -39,9 +31,9 @@ class CloudFetcher(ResumingFetcher):
     def __init__(self, credential: Any = None, options: dict[str, Any] | None = None) -> None:
         super().__init__(credential)
         self._stores, self._public_stores = Stores(options), Stores()
-        self._concurrency = _setting("MCP_BLOB_MAX_CONCURRENCY", 4)
-        self._range_bytes = _setting("MCP_BLOB_CHUNK_SIZE", 64 * 2**20)
-        self._single_get_bytes = _setting("MCP_BLOB_MAX_SINGLE_GET", 64 * 2**20)
+        self._concurrency = environ.whole_number("MCP_BLOB_MAX_CONCURRENCY", 4, may_be_zero=False)
+        self._range_bytes = environ.whole_number("MCP_BLOB_CHUNK_SIZE", 64 * 2**20, may_be_zero=False)
+        self._single_get_bytes = environ.whole_number("MCP_BLOB_MAX_SINGLE_GET", 64 * 2**20, may_be_zero=False)
 
     def can_handle(self, uri: str) -> bool:
         location = parse_storage_uri(uri)

@@ -1,14 +1,13 @@
 """Sending a variable to another server."""
 
 import json
-import os
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import httpx2
 
+from .... import environ
 from ....errors import ConfigError
 from ....http_clients import new_client
 from ....loopback import is_loopback
@@ -117,7 +116,7 @@ class ServerPublisher(StreamingPublisher):
 
 def registry_peers(configured: dict[str, str]) -> list[ServerPublisher]:
     """The peers of `ServerConfig.peer_registry` and of `AGORA_PEER_REGISTRY`, whose entries win."""
-    setting = os.environ.get("AGORA_PEER_REGISTRY", "").strip() or "{}"
+    setting = environ.text("AGORA_PEER_REGISTRY") or "{}"
     try:
         peers = json.loads(setting if setting.startswith(("{", "[")) else Path(setting).expanduser().read_bytes())
     except (OSError, ValueError) as error:
@@ -130,7 +129,7 @@ def registry_peers(configured: dict[str, str]) -> list[ServerPublisher]:
 
 
 def _hosts(variable: str) -> list[str]:
-    return re.findall(r"[^,\s]+", os.environ.get(variable, "").lower())
+    return [host.lower() for host in environ.words(variable)]
 
 
 def _matches(host: str, patterns: list[str]) -> bool:

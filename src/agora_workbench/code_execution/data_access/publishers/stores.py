@@ -1,11 +1,11 @@
 """Publishers that keep a file, at `{session_id}/{name}`, in a folder or in cloud storage."""
 
-import mimetypes
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
 
 from ....errors import ConfigError
+from ....media_types import guess_media_type
 from ..azure_environment import account_of
 from ..errors import AccessDeniedError, DataAccessError
 from ..files import write_chunks
@@ -113,8 +113,7 @@ async def _upload(stores: Stores, location: StorageLocation, credential: Any, fi
 
 async def _try_upload(stores: Stores, location: StorageLocation, credential: Any, file: Outgoing) -> None:
     store = await stores.get(location, credential)
-    kind, packing = mimetypes.guess_type(file.name)
-    attributes: Any = {"Content-Type": kind if kind and not packing else "application/octet-stream"}
+    attributes: Any = {"Content-Type": guess_media_type(file.name)}
     if file.size <= _PART_BYTES:
         content = b"".join([chunk async for chunk in file.read()])
         with storage_errors(location):

@@ -50,21 +50,22 @@ def _read_sheets(stream: io.BufferedReader) -> list[Profile]:
 
     shortened, shares = _shorten(stream)
     found = []
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # about features that openpyxl drops
-        book = load_workbook(shortened, read_only=True, data_only=True, keep_links=False)
-        sheets: list[Any] = sorted(book.worksheets, key=lambda sheet: sheet.sheet_state != "visible")
-        for sheet in sheets[:_MAX_SHEETS]:
-            declared = sheet.max_row
-            sheet.reset_dimensions()  # some programs write wrong ones
-            rows, ended, empty_below = _read_rows(sheet)
-            share = shares.get(sheet._worksheet_path, 1.0)
-            if any(str(cell).strip() for row in rows for cell in row if cell is not None):
-                profile = _profile_sheet(sheet.title, rows, whole=ended and (share == 1 or empty_below >= _EMPTY_RUN))
-                if not profile.exact:
-                    total = declared if declared and declared > len(rows) else round(len(rows) / share)
-                    profile.notes.append(f"The row count is an estimate; types come from the first {len(rows)} rows.")
-                    profile.row_count = (profile.row_count or 0) + total - len(rows)
-                found.append(profile)
+    # They are about features that openpyxl drops. `catch_warnings` is not safe in threads.
+    warnings.filterwarnings("ignore", category=UserWarning, module="openpyxl")
+    book = load_workbook(shortened, read_only=True, data_only=True, keep_links=False)
+    sheets: list[Any] = sorted(book.worksheets, key=lambda sheet: sheet.sheet_state != "visible")
+    for sheet in sheets[:_MAX_SHEETS]:
+        declared = sheet.max_row
+        sheet.reset_dimensions()  # some programs write wrong ones
+        rows, ended, empty_below = _read_rows(sheet)
+        share = shares.get(sheet._worksheet_path, 1.0)
+        if any(str(cell).strip() for row in rows for cell in row if cell is not None):
+            profile = _profile_sheet(sheet.title, rows, whole=ended and (share == 1 or empty_below >= _EMPTY_RUN))
+            if not profile.exact:
+                total = declared if declared and declared > len(rows) else round(len(rows) / share)
+                profile.notes.append(f"The row count is an estimate; types come from the first {len(rows)} rows.")
+                profile.row_count = (profile.row_count or 0) + total - len(rows)
+            found.append(profile)
     return found
 
 

@@ -1,5 +1,7 @@
 """Media types by extension. The table is ours, so that a catalog is the same on every machine."""
 
+import mimetypes
+
 _EXTENSIONS = {
     "application/geo+json": "geojson",
     "application/geopackage+sqlite3": "gpkg",
@@ -60,8 +62,17 @@ _EXTENSIONS = {
     "video/mp4": "mp4",
 }
 _TYPES = {extension: kind for kind, extensions in _EXTENSIONS.items() for extension in extensions.split()}
+UNKNOWN = "application/octet-stream"
 
 
-def content_type(name: str) -> str:
+def media_type(name: str) -> str:
     stem, _, extension = name.rpartition(".")
-    return _TYPES.get(extension.lower() if stem else "", "application/octet-stream")
+    return _TYPES.get(extension.lower() if stem else "", UNKNOWN)
+
+
+def guess_media_type(name: str) -> str:
+    """For a file that we hand on, where the machine's table is better than none."""
+    if (known := media_type(name)) != UNKNOWN:
+        return known
+    kind, packing = mimetypes.guess_type(f"/{name}")
+    return kind if kind and not packing else UNKNOWN
