@@ -7,7 +7,6 @@ from typing import Annotated
 from fastmcp import Context
 from fastmcp.exceptions import ToolError
 from fastmcp.prompts import Message
-from fastmcp.server.middleware.dereference import DereferenceRefsMiddleware
 from fastmcp.tools import Tool
 from mcp_types import AudioContent, EmbeddedResource, ImageContent, TextContent, TextResourceContents
 from pydantic import Field
@@ -57,8 +56,6 @@ def add_samples(mcp):
     def test_custom_header(region: Annotated[str, Field(json_schema_extra={"x-mcp-header": "Region"})]):
         return region
 
-    # A code server inlines each `$ref`, for clients that cannot follow one. A router must pass on what it is given.
-    mcp.middleware[:] = [each for each in mcp.middleware if not isinstance(each, DereferenceRefsMiddleware)]
     mcp.add_tool(Tool(name="json_schema_2020_12_tool", description="Has a rich schema.", parameters=RICH_SCHEMA))
 
     mcp.resource("test://static-text", name="text", description="Text.")(_giving("Some text"))

@@ -1,7 +1,8 @@
 """The official MCP conformance suite, in both eras.
 
 The scenarios left out are for optional features that we do not offer: completion, sampling, elicitation, log messages,
-resource subscriptions, resumable streams and the extensions.
+resource subscriptions, resumable streams and the extensions. A code server also leaves out json-schema-2020-12, which
+wants `$defs` kept: it inlines each `$ref`, for clients that cannot follow one.
 """
 
 import json
@@ -16,7 +17,7 @@ pytestmark = [pytest.mark.anyio, pytest.mark.integration, pytest.mark.slow]
 
 VERSION = "0.2.0-alpha.12"
 BOTH_ERAS = """
-    dns-rebinding-protection server-sse-multiple-streams
+    dns-rebinding-protection server-sse-multiple-streams json-schema-2020-12
     tools-list tools-call-simple-text tools-call-image tools-call-audio tools-call-embedded-resource
     tools-call-mixed-content tools-call-error tools-call-with-progress
     resources-list resources-read-text resources-read-binary resources-templates-read
@@ -27,6 +28,7 @@ SCENARIOS = {
     "2026-07-28": f"""{BOTH_ERAS} server-stateless caching sep-2164-resource-not-found
         http-header-validation http-custom-header-server-validation""",
 }
+LEFT_OUT = {"server": {"json-schema-2020-12"}, "router": set()}
 # Two checks of server-stateless call a tool that needs sampling.
 NOT_APPLICABLE = {"sep-2575-server-rejects-undeclared-capability", "sep-2575-missing-capability-http-400"}
 
@@ -41,8 +43,8 @@ async def test_the_scenarios_that_apply_pass(node, urls, target, era, tmp_path):
         re.fullmatch(r"server-(.+)-\d{4}-\d\d-\d\dT.*", file.parent.name)[1]: json.loads(file.read_text())
         for file in tmp_path.glob("*/checks.json")
     }
-    scenarios = SCENARIOS[era].split() + (["json-schema-2020-12"] if target == "router" else [])
-    assert results.keys() >= set(scenarios), done.stderr.decode()
+    scenarios = set(SCENARIOS[era].split()) - LEFT_OUT[target]
+    assert results.keys() >= scenarios, done.stderr.decode()
     failures = {
         check["id"]: check.get("errorMessage")
         for scenario in scenarios
@@ -51,3 +53,5 @@ async def test_the_scenarios_that_apply_pass(node, urls, target, era, tmp_path):
     }
     assert failures == {}
     assert all(any(check["status"] == "SUCCESS" for check in results[scenario]) for scenario in scenarios)
+    for scenario in LEFT_OUT[target]:
+        assert any(check["status"] == "FAILURE" for check in results[scenario]), f"{scenario} need not be left out"
