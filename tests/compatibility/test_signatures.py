@@ -150,6 +150,8 @@ CatalogDB.search(self, query, query_embedding=None, domain=None, source_type=Non
 CatalogDB.get_artifact(self, artifact_id)
 CatalogDB.list_domains(self)
 CatalogDB.execute_readonly(self, sql, max_rows=100)
+CatalogDB.upsert_artifact(self, artifact_id, name, storage_uri, description=None, domain=None, source_type="local",
+    content_type=None, size_bytes=None, indexed_at=None, embedding=None)
 CatalogDB.delete_artifacts(self, artifact_ids)
 CatalogIndexer(config, db, credential_provider=None, embedding_provider=None)
 async CatalogIndexer.index(self)
