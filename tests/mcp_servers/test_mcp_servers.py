@@ -73,6 +73,7 @@ from concurrent.futures import ThreadPoolExecutor
 assert web_api.midpoint({'x': np.float32(0), 'y': 0}, b={'x': 2, 'y': np.int64(4)}) == {'x': 1, 'y': 2}
 assert web_api.echo(pathlib.Path('a'), times=None) == 'a'
 assert web_api.echo('[1]') == '[1]' and web_api.count(2) == 2 and web_api.regional('Zürich') == 'Zürich'
+assert web_api.echo(np.datetime64('2020-01-01', 'ns')) == '2020-01-01T00:00:00.000000000'
 text, image, link = web_api.blocks()
 assert image['data'].startswith(b'\\x89PNG') and link['uri'] == 'memo://today'
 assert list(ThreadPoolExecutor(8).map(github.echo, 'abcdefgh')) == list('abcdefgh')
@@ -175,6 +176,15 @@ async def test_a_server_that_was_down_at_start_joins(agent):
         assert (await health(agent.url))["mcp_servers"]["late"] == "connected"
         hits = (await agent.call("search_{n}_tools", query="late echo", top=20))["tools"]
     assert "late.echo" in {hit["name"] for hit in hits}
+
+
+async def test_all_tools_are_listed_when_a_tool_module_starts_a_thread(tmp_path):
+    thread = "import threading\nthreading.Thread(target=threading.Event().wait, daemon=True).start()"
+    (tmp_path / "tools.py").write_text(f"{thread}\ndef own(): pass")
+    async with serve_ordinary() as web:
+        async with serve(tmp_path, tools=["tools.py"], mcp_servers={"web": {"url": web}}) as agent:
+            listed = await agent.output("list_tools()")
+    assert listed.startswith("own()") and "web.echo(" in listed
 
 
 async def test_functions_work_in_a_batch_and_after_a_restart(tmp_path):

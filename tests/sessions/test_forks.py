@@ -165,7 +165,11 @@ async def test_the_sessions_own_variable_is_not_taken_for_an_inputs_result(agent
     await agent.output("result = 1")
     (job,) = (await run_batch(agent, "answer = n", [{"n": 2}]))["jobs"]
     assert job["result"] is None and "did not set `result`" in job["execution"]["note"]
-    assert (await run_batch(agent, "result = n", [{"n": 1}]))["jobs"][0]["result"] == 1
+    (job,) = (await run_batch(agent, "result = n", [{"n": 1}]))["jobs"]
+    assert job["result"] == 1 and "note" not in job["execution"]
+    left, changed = (await run_batch(agent, "if n: result = n", [{"n": 0}, {"n": 5}]))["jobs"]
+    assert "may not have set `result`" in left["execution"]["note"]
+    assert changed["result"] == 5 and "note" not in changed["execution"]
 
 
 async def test_an_inputs_figures_are_kept_as_files(agent):

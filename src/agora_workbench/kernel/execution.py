@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult
 
-from . import missing_files, tracebacks, variables
+from . import json_values, missing_files, tracebacks, variables
 from .displays import Displays, close_if_shown
 
 if TYPE_CHECKING:
@@ -96,8 +96,25 @@ def _run(runtime: Runtime, args: dict[str, Any], report: dict[str, Any]) -> None
     # What the session left under that name is not this input's result.
     if result is _UNSET or (result is inherited and not re.search(rf"\b{name}\b", code)):
         report["note"] = f"The code did not set `{name[:100]}`, so there is no result."
-    else:
-        report["result"] = _result(runtime, result, args["result_limit"])
+        return
+    if result is inherited and not _always_sets(code, name):
+        # Whether it was set to the same object, changed in place or left alone cannot be told.
+        report["note"] = f"The code may not have set `{name[:100]}`: it is still the session's own object."
+    report["result"] = _result(runtime, result, args["result_limit"])
+
+
+def _always_sets(code: str, name: str) -> bool:
+    """Whether a statement outside any branch or loop assigns to `name`."""
+    try:
+        statements = ast.parse(code).body
+    except SyntaxError:
+        return False
+    return any(
+        isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store)
+        for statement in statements
+        if isinstance(statement, (ast.Assign, ast.AnnAssign, ast.AugAssign))
+        for node in ast.walk(statement)
+    )
 
 
 def _after_cell(runtime: Runtime, code: str, displays: Displays) -> None:
@@ -161,6 +178,7 @@ def _result(runtime: Runtime, value: Any, limit: int) -> Any:
 
 
 def _from_numpy(value: Any) -> Any:
-    if type(value).__module__ != "numpy":
+    """Anything else that JSON lacks, such as a set, makes the result its repr."""
+    if not json_values.is_a(value, "numpy", "ndarray", "generic"):
         raise TypeError
-    return value.tolist()
+    return json_values.from_numpy(value)

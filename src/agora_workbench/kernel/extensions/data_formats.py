@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import csv
-import dataclasses
-import datetime
-import decimal
-import enum
+import html
 import importlib
 import json
 import math
 import os
 import shutil
 import sys
-import uuid
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import cloudpickle
+
+from ..json_values import NoJsonFormError, from_numpy, is_a, simplified
 
 # Imported on use: some builds of Python lack one of them.
 _PACKERS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
@@ -52,7 +50,7 @@ def save(value: Any, name: str, path: str) -> bool:
     elif suffix in _WRITERS:
         try:
             _WRITERS[suffix](value, path)
-        except UnsuitableError as error:
+        except (UnsuitableError, NoJsonFormError) as error:
             raise TypeError(
                 f"a {type(value).__name__} cannot be saved as {suffix}: {error}. "
                 "Convert it, or use a name that ends in .json or .pkl"
@@ -62,12 +60,6 @@ def save(value: Any, name: str, path: str) -> bool:
             cloudpickle.dump(value, file, protocol=5)
         return suffix not in _PICKLES
     return False
-
-
-def _is_a(value: Any, module: str, *names: str) -> bool:
-    """`isinstance` that imports nothing."""
-    loaded = sys.modules.get(module)
-    return loaded is not None and isinstance(value, tuple(getattr(loaded, name) for name in names))
 
 
 def _write_text(text: str, path: str) -> None:
@@ -110,20 +102,23 @@ def loses_index(value: Any, name: str) -> bool:
     stem, suffix = os.path.splitext(name.lower())
     if suffix in _PACKERS:
         return loses_index(value, stem)
-    is_numbered = suffix in _FLAT and _is_a(value, "pandas", "DataFrame") and _has_row_numbers(value)
+    is_numbered = suffix in _FLAT and is_a(value, "pandas", "DataFrame") and _has_row_numbers(value)
     return is_numbered and not _counts_from_zero(value.index)
 
 
 def _rows(value: Any) -> tuple[list[Any] | None, list[Any]]:
     """The header, if there is one, and the rows of a table made of plain Python values."""
-    if _is_a(value, "pyarrow", "Table"):
-        value = value.to_pydict()
-    elif _is_a(value, "polars", "DataFrame"):
-        value = value.to_dict(as_series=False)
-    elif _is_a(value, "numpy", "ndarray") and value.ndim in (1, 2):
+    if is_a(value, "pyarrow", "Table", "RecordBatch"):
+        # Not by name, since two columns can have one.
+        return value.schema.names, list(zip(*(column.to_pylist() for column in value.columns)))
+    if is_a(value, "polars", "DataFrame"):
+        return value.columns, value.rows()
+    if _is_column(value):
+        value = simplified(value)
+    elif is_a(value, "numpy", "ndarray") and value.ndim in (1, 2):
         if value.dtype.names:
-            return list(value.dtype.names), value.tolist()
-        value = value.tolist()
+            return list(value.dtype.names), from_numpy(value)
+        value = from_numpy(value)
     if isinstance(value, Mapping):
         columns = list(value.values())
         if not any(_is_sequence(column) or isinstance(column, Mapping) for column in columns):
@@ -140,13 +135,23 @@ def _rows(value: Any) -> tuple[list[Any] | None, list[Any]]:
 
 
 def _is_sequence(value: Any) -> bool:
-    return (
-        isinstance(value, (list, tuple, range)) or _is_a(value, "numpy", "ndarray") or _is_a(value, "pandas", "Series")
-    )
+    return isinstance(value, (list, tuple, range)) or is_a(value, "numpy", "ndarray") or is_a(value, "pandas", "Series")
 
 
 def _is_frame(value: Any) -> bool:
-    return _is_a(value, "pandas", "DataFrame", "Series")
+    return is_a(value, "pandas", "DataFrame", "Series")
+
+
+def _is_other_table(value: Any) -> bool:
+    return is_a(value, "pyarrow", "Table", "RecordBatch") or is_a(value, "polars", "DataFrame")
+
+
+def _is_column(value: Any) -> bool:
+    return (
+        is_a(value, "pyarrow", "Array", "ChunkedArray")
+        or is_a(value, "polars", "Series")
+        or is_a(value, "pandas", "Index", "Categorical")
+    )
 
 
 def _frame(value: Any) -> Any:
@@ -175,9 +180,9 @@ def _delimited(separator: str) -> Callable[[Any, str], None]:
 
 
 def _parquet(value: Any, path: str) -> None:
-    if _is_a(value, "polars", "DataFrame"):
+    if is_a(value, "polars", "DataFrame"):
         value.write_parquet(path)
-    elif _is_a(value, "pyarrow", "Table"):
+    elif is_a(value, "pyarrow", "Table"):
         import pyarrow.parquet
 
         pyarrow.parquet.write_table(value, path)
@@ -194,19 +199,9 @@ def _plain(value: Any) -> Any:
         return value if math.isfinite(value) else None
     if isinstance(value, Mapping):
         return {_plain_key(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, (list, tuple, set, frozenset, range)):
+    if isinstance(value, (list, tuple)):
         return [_plain(item) for item in value]
-    if type(value).__name__ in ("NAType", "NaTType"):
-        return None
-    if isinstance(value, (datetime.date, datetime.time)):
-        return value.isoformat()
-    if isinstance(value, (datetime.timedelta, decimal.Decimal, uuid.UUID, os.PathLike)):
-        return str(value)
-    if isinstance(value, enum.Enum):
-        return _plain(value.value)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
-    return _plain(_from_library(value))
+    return _plain(_with_labels(value) if _is_frame(value) else simplified(value))
 
 
 def _plain_key(key: Any) -> Any:
@@ -214,29 +209,16 @@ def _plain_key(key: Any) -> Any:
     return str(key) if isinstance(plain, (list, dict)) else plain
 
 
-def _from_library(value: Any) -> Any:
-    if _is_a(value, "pandas", "DataFrame"):
+def _with_labels(value: Any) -> Any:
+    """A pandas frame as records, and a series as a mapping unless its labels say nothing."""
+    if value.ndim == 2:
         frame = _flat_frame(value)
         if not frame.columns.is_unique:
             raise UnsuitableError("two of its columns have one name")
         return frame.to_dict("records")
-    if _is_a(value, "pandas", "Series"):
-        if _has_row_numbers(value) and _counts_from_zero(value.index):
-            return value.tolist()
-        return value.to_dict() if value.index.is_unique else _flat_frame(value)
-    if _is_a(value, "pandas", "Period", "Interval"):
-        return str(value)
-    if _is_a(value, "numpy", "ndarray", "generic") or _is_a(value, "pandas", "Index"):
-        plain = value.astype(str).tolist() if value.dtype.kind in "mM" else value.tolist()
-        return float(plain) if type(plain) is type(value) else plain
-    for module, kind, method in (("pyarrow", "Table", "to_pylist"), ("polars", "DataFrame", "to_dicts")):
-        if _is_a(value, module, kind):
-            return getattr(value, method)()
-    if hasattr(value, "model_dump"):
-        return value.model_dump()
-    if hasattr(value, "__geo_interface__"):
-        return value.__geo_interface__
-    raise UnsuitableError(f"JSON has no form for a {type(value).__name__}")
+    if _has_row_numbers(value) and _counts_from_zero(value.index):
+        return value.tolist()
+    return value.to_dict() if value.index.is_unique else _flat_frame(value)
 
 
 def _json(value: Any, path: str) -> None:
@@ -281,23 +263,53 @@ def _picture(value: Any, path: str) -> None:
     figure = getattr(value, "figure", value)
     if hasattr(figure, "savefig"):
         figure.savefig(path, bbox_inches="tight")
-    elif _is_a(value, "PIL.Image", "Image"):
+    elif is_a(value, "PIL.Image", "Image"):
         value.save(path)
     else:
         raise UnsuitableError("it is not a figure or an image")
 
 
 def _page(value: Any, path: str) -> None:
-    html = next((getattr(value, name)() for name in ("to_html", "_repr_html_") if hasattr(value, name)), None)
-    _write_text('<meta charset="utf-8">\n' + (html or _frame(value).to_html()), path)
+    # What these show in a notebook is only their first and last rows.
+    methods = () if _is_other_table(value) or _is_column(value) else ("to_html", "_repr_html_")
+    body = next((getattr(value, name)() for name in methods if hasattr(value, name)), None)
+    if not body:
+        body = _frame(value).to_html() if _is_frame(value) else _html_table(*_rows(value))
+    _write_text('<meta charset="utf-8">\n' + body, path)
+
+
+def _html_table(header: list[Any] | None, rows: list[Any]) -> str:
+    def line(tag: str, cells: Any) -> str:
+        return "<tr>" + "".join(f"<{tag}>{html.escape(str(cell))}</{tag}>" for cell in cells) + "</tr>\n"
+
+    head = line("th", header) if header else ""
+    return f'<table border="1">\n{head}{"".join(line("td", row) for row in rows)}</table>'
 
 
 def _text(value: Any, path: str) -> None:
     if _is_frame(value):
-        _write_text(value.to_string(), path)
+        text = value.to_string()
+    elif _is_other_table(value):
+        header, rows = _rows(value)
+        lines = [[str(cell) for cell in row] for row in (header or [], *rows)]
+        widths = [max(map(len, column)) for column in zip(*lines)]
+        text = "\n".join("  ".join(map(str.rjust, line, widths)) for line in lines)
     else:
-        # The text of a long array leaves out its middle.
-        _write_text(str(value.tolist() if _is_a(value, "numpy", "ndarray") else value), path)
+        text = str(_unabridged(value))
+    _write_text(text, path)
+
+
+def _unabridged(value: Any) -> Any:
+    """`value` with its arrays and tables as Python values. The text of a long one leaves out its middle."""
+    if type(value) is dict:
+        return {key: _unabridged(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_unabridged, value))
+    if _is_frame(value):
+        return _unabridged(_with_labels(value))
+    if _is_other_table(value) or _is_column(value) or is_a(value, "numpy", "ndarray"):
+        return simplified(value)
+    return value
 
 
 def _netcdf(value: Any, path: str) -> None:

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import base64
-import datetime
 import inspect
 import json
-import os
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from ..json_values import NoJsonFormError, simplified
 from ..runtime import Runtime, ServerRequestError
 from ..tool_objects import SourceText
-from .tools import traced
+from .tools import add_listing, traced
 
 
 class McpToolError(RuntimeError):
@@ -29,19 +28,14 @@ def install(runtime: Runtime, settings: dict[str, Any]) -> None:
     runtime.provide("mcp_servers", types.SimpleNamespace(**servers))
     runtime.provide("McpToolError", McpToolError)
 
-    list_domain_tools = runtime.provided.get("list_tools")
-
-    def list_tools() -> None:
-        """Print each tool's signature and summary. `help(tool)` tells more."""
-        if list_domain_tools:
-            list_domain_tools()
+    def listing() -> Iterator[str]:
         for name, server in servers.items():
             for tool in dir(server):
                 function = getattr(server, tool)
                 summary = (function.__doc__ or "").partition("\n")[0]
-                print(f"{name}.{tool}{inspect.signature(function)}\n    {summary}")
+                yield f"{name}.{tool}{inspect.signature(function)}\n    {summary}"
 
-    runtime.provide("list_tools", list_tools)
+    add_listing(runtime, listing)
 
 
 def _server(runtime: Runtime, name: str, tools: list[dict[str, Any]]) -> Any:
@@ -50,6 +44,8 @@ def _server(runtime: Runtime, name: str, tools: list[dict[str, Any]]) -> Any:
     functions: dict[str, Callable[..., Any]] = {}
 
     def define(tools: list[dict[str, Any]]) -> None:
+        for removed in functions.keys() - {tool["name"] for tool in tools}:
+            del functions[removed], definitions[removed]
         for tool in tools:
             if definitions.get(tool["name"]) != tool:
                 definitions[tool["name"]] = tool
@@ -110,7 +106,10 @@ def _function(runtime: Runtime, server: str, tool: dict[str, Any]) -> Callable[.
             # The signature shows None for a parameter that has no default, so None means that it is left out.
             if value is not None or name not in optional or name in nullable:
                 arguments[keys[name]] = value
-        plain = json.loads(json.dumps(arguments, default=_as_json, allow_nan=False))
+        try:
+            plain = json.loads(json.dumps(arguments, default=simplified, allow_nan=False))
+        except NoJsonFormError as error:
+            raise TypeError(f"An MCP tool takes JSON values, and {error}. Convert it first.") from None
         return _value_of(_ask(runtime, "mcp_call", {"server": server, "tool": tool["name"], "arguments": plain}))
 
     call.__doc__ = tool["doc"]
@@ -123,18 +122,6 @@ def _ask(runtime: Runtime, op: str, args: dict[str, Any]) -> Any:
         return runtime.ask(op, args)
     except ServerRequestError as error:
         raise McpToolError(str(error)) from None
-
-
-def _as_json(value: Any) -> Any:
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, (datetime.date, datetime.time)):
-        return value.isoformat()
-    if isinstance(value, (set, frozenset, range)):
-        return list(value)
-    if hasattr(value, "tolist"):  # numpy's and pandas' arrays and numbers
-        return value.tolist()
-    raise TypeError(f"An MCP tool takes JSON values, and a {type(value).__name__} is not one. Convert it first.")
 
 
 def _value_of(result: dict[str, Any]) -> Any:

@@ -8,7 +8,7 @@ import functools
 import inspect
 import pickle
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from .. import tool_objects, tool_trace
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ..runtime import Runtime
 
 _traces: dict[Runtime, tool_trace.Trace] = {}
+_listings: dict[Runtime, list[Callable[[], Iterable[str]]]] = {}
 
 
 def traced(
@@ -30,6 +31,19 @@ def traced(
     return tool_trace.wrap(_traces[runtime], name, function, defaults or {})
 
 
+def add_listing(runtime: Runtime, listing: Callable[[], Iterable[str]], *, first: bool = False) -> None:
+    """Have `list_tools()` print these entries too. Extensions are installed in no fixed order."""
+    listings = _listings.setdefault(runtime, [])
+
+    def list_tools() -> None:
+        """Print each tool's signature and summary. `help(tool)` tells more."""
+        print("\n".join(entry for each in listings for entry in each()))
+
+    if not listings:
+        runtime.provide("list_tools", list_tools)
+    listings.insert(0 if first else len(listings), listing)
+
+
 def install(runtime: Runtime, settings: dict[str, Any]) -> dict[str, Any]:
     """Provide every tool. Reports why some could not be imported, and those that only the import revealed."""
     modules = ToolModules(careful=settings.get("careful", False))
@@ -37,12 +51,7 @@ def install(runtime: Runtime, settings: dict[str, Any]) -> dict[str, Any]:
     failed: dict[str, str] = {}
     found: list[dict[str, Any]] = []
     made: dict[str, Any] = {}
-
-    def list_tools() -> None:
-        """Print each tool's signature and summary. `help(tool)` tells more."""
-        print("\n".join(listing.values()))
-
-    runtime.provide("list_tools", list_tools)
+    add_listing(runtime, listing.values, first=True)
     for source in settings["sources"]:
         with_tools = {tool["module"].partition(".")[0] for tool in [*source["tools"], *source.get("variables", ())]}
         renamed = modules.add(source["modules"], with_tools, prefer_installed=source.get("prefer_installed", False))
