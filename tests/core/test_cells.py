@@ -31,6 +31,13 @@ async def test_a_reply_has_the_documented_keys_and_no_structured_content(agent):
     [
         ("print('a', end='')\n'b'", "a\n'b'"),
         ("1 + 1;", ""),
+        ("1 + 1  # first add;", "2"),
+        ("1 + 1  # a; # b", "2"),
+        ("'é' + ';#'", "'é;#'"),
+        ("('é' +\n 'b') ;  # don't show\n# done", ""),
+        ("%matplotlib inline\n1;  # don't show", ""),
+        ("%matplotlib inline\n1  # show;", "1"),
+        ("%%capture\n1;", ""),
         ("None", ""),
         ("name = 'x'\n!echo {name}", "x\n"),
         ("lines = !echo a; echo b\nlist(lines)", "['a', 'b']"),

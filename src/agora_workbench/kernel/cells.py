@@ -16,7 +16,7 @@ from .tracebacks import remember_source
 
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
 _LEADING_BLANKS_AND_COMMENTS = re.compile(r"\A(?:[^\S\n]*(?:#.*)?\n)+")
-_ENDS_WITH_SEMICOLON = re.compile(r";\s*(#[^\n'\"]*)?\Z")
+_MAGIC_WITH_SEMICOLON = re.compile(r"[^#]*;\s*(#.*)?")
 
 
 class CellRunner:
@@ -29,14 +29,12 @@ class CellRunner:
     def run(self, source: str, filename: str) -> Any:
         """Run a cell and return the value of its last expression."""
         remember_source(filename, source)
-        tree = self._shell.transform_ast(self._parse(source, filename))
+        tree, python = self._parse(source, filename)
+        quiet = ";" in source and _ends_with_semicolon(tree, python, source)
+        tree = self._shell.transform_ast(tree)
         assert isinstance(tree, ast.Module)
         statements, last = tree.body, None
-        if (
-            statements
-            and isinstance(statements[-1], ast.Expr)
-            and not _ENDS_WITH_SEMICOLON.search(source[-200:].rstrip())
-        ):
+        if statements and isinstance(statements[-1], ast.Expr) and not quiet:
             statements, last = statements[:-1], ast.Expression(statements[-1].value)
         parts: list[ast.Module | ast.Expression] = [ast.Module(statements, [])] if statements else []
         tail = [last] if last else []
@@ -59,14 +57,15 @@ class CellRunner:
             self._inherited_loops.append(self._loop)
             self._loop = None
 
-    def _parse(self, source: str, filename: str) -> ast.AST:
+    def _parse(self, source: str, filename: str) -> tuple[ast.Module, str]:
+        """The tree, and its text: `source` with any magics translated."""
         flags = self._flags | ast.PyCF_ONLY_AST
         with contextlib.suppress(SyntaxError):
-            return _compile_within_limits(source, filename, "exec", flags)
+            return _compile_within_limits(source, filename, "exec", flags), source
         # IPython drops leading blank lines, which would shift line numbers, and sees no `%%magic` after a comment.
         body = _LEADING_BLANKS_AND_COMMENTS.sub("", source)
         translated = "\n" * source.count("\n", 0, len(source) - len(body)) + self._shell.transform_cell(body)
-        return _compile_within_limits(translated, filename, "exec", flags)
+        return _compile_within_limits(translated, filename, "exec", flags), translated
 
     def _compile(self, part: ast.Module | ast.Expression, filename: str) -> CodeType:
         mode = "eval" if isinstance(part, ast.Expression) else "exec"
@@ -99,6 +98,18 @@ def _compile_within_limits(source: Any, filename: str, mode: str, flags: int) ->
             "The code is nested too deeply, or is too large, for Python to compile. "
             "Split long expressions, and upload data as a file."
         ) from None
+
+
+def _ends_with_semicolon(tree: ast.Module, python: str, source: str) -> bool:
+    """Only the parser can tell a semicolon after the last statement from one in a comment or a string."""
+    if not tree.body or not isinstance(last := tree.body[-1], ast.Expr):
+        return False
+    # Its offsets count bytes.
+    rest = b"\n".join(python.encode().splitlines()[(last.end_lineno or 1) - 1 :])
+    if python is not source and rest.startswith(b"get_ipython()."):
+        # The translation has put a magic's semicolon inside a string.
+        return bool(_MAGIC_WITH_SEMICOLON.fullmatch(source.rstrip().rpartition("\n")[2]))
+    return rest[last.end_col_offset :].lstrip(b" \t\f\\\n").startswith(b";")
 
 
 def _calls_asyncio_run(tree: ast.AST) -> bool:
