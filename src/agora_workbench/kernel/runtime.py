@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import multiprocessing
 import os
 import random
@@ -16,6 +15,7 @@ from typing import Any, NoReturn, cast
 from . import execution, fork_safety, snapshot, tracebacks, variables
 from .cells import CellRunner
 from .channel import Channel
+from .confinement import linux
 from .frames import FrameError
 from .interrupts import Interrupts
 from .lifeline import die_with
@@ -24,9 +24,6 @@ from .shell import Publisher, make_shell
 from .streams import Streams
 
 Handler = Callable[[dict[str, Any]], Any]
-
-_libc = ctypes.CDLL(None)
-_PR_SET_CHILD_SUBREAPER = 36
 
 
 class ServerRequestError(RuntimeError):
@@ -242,7 +239,8 @@ class Runtime:
 def adopt_orphans() -> None:
     """Become the parent of descendants whose own parent ends, so that they can still be found."""
     if sys.platform == "linux":
-        _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        with contextlib.suppress(OSError):  # Some emulators lack it.
+            linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
 
 
 def _reap(pid: int) -> bool:

@@ -39,7 +39,7 @@ class Template:
         self._runtime: Runtime | None = None
         self._kernels: set[int] = set()
         self._sandboxes: dict[str, dict[str, Any]] = {}
-        self._kills_strays = False
+        self._adopts_orphans = False
         self._wakeup = os.pipe()
         self._open_files: OpenFiles | None = None
 
@@ -59,22 +59,22 @@ class Template:
             os._exit(0)
 
     def _prepare(self, args: dict[str, Any]) -> dict[str, Any]:
-        """Run the steps. `unsafe` names the first after which a fork could hang; the server starts again without it."""
-        self._kills_strays = args["kill_strays"]
+        """Run the steps. `unsafe` says that a fork could hang after the latest; the server starts again without it."""
+        self._adopts_orphans = args["adopt_orphans"]
         reports: dict[str, Any] = {"python": sys.version.split()[0]}
         if args["spawn"]:
             return reports
         preparation.import_extensions(args["steps"] + args["later_steps"])
         self._runtime = preparation.new_runtime()
         if not fork_safety.template_is_safe():
-            return {"unsafe": -1}
+            return {"unsafe": True}
         # Collections during imports cost time, and leave holes that every session would fill, and so copy.
         gc.disable()
         for index, step in enumerate(args["steps"]):
             self._channel.send({"op": "step", "args": {"index": index}})
             preparation.run_step(self._runtime, step, reports)
             if not fork_safety.template_is_safe():
-                return {"unsafe": index}
+                return {"unsafe": True}
         # A tool module may have opened a data file, which each session must read at its own position.
         self._open_files = OpenFiles(ours=self._wakeup)
         heap.freeze()
@@ -136,7 +136,7 @@ class Template:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 self._kernels.discard(ended[0])
                 self._channel.send({"op": "exited", "args": {"pid": ended[0], "status": ended[1]}})
-        if self._kills_strays:
+        if self._adopts_orphans:
             # A kernel adopts its own orphans, so any that reach us have outlived their kernel.
             _kill(set(_children()) - self._kernels)
 

@@ -100,7 +100,7 @@ class LocalKernelHost:
                 template_setup.template_env(plan, environment, allowed),
                 template_setup.template_steps(plan, environment),
                 spawn=plan.spawn,
-                kill_strays=self._isolation.level in ("landlock", "process"),
+                adopt_orphans=self._isolation.level in ("landlock", "process"),
                 on_exit=lambda pid, status: self._kernels.reaped(pid, status),
             )
             self._sandboxes = OpenSandboxes(self._isolation, self._files, plan.working_dir)

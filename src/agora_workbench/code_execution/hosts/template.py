@@ -29,6 +29,8 @@ class Template:
 
     A step that leaves threads running would make forks hang. Such a step runs in each kernel instead, or not at all
     if it is `optional`. If even a bare interpreter cannot fork, every kernel is a fresh process.
+
+    With `adopt_orphans`, each kernel adopts its own orphans, and the template ends those that outlive their kernel.
     """
 
     def __init__(
@@ -38,7 +40,7 @@ class Template:
         steps: list[Step],
         *,
         spawn: bool,
-        kill_strays: bool,
+        adopt_orphans: bool,
         on_exit: Callable[[int, int], None],
     ) -> None:
         self.spawns = spawn or sys.platform != "linux"
@@ -47,7 +49,7 @@ class Template:
         self._env = env
         self._steps = steps
         self._later_steps: list[Step] = []
-        self._kill_strays = kill_strays
+        self._adopt_orphans = adopt_orphans
         self._on_exit = on_exit
         self._process: subprocess.Popen[bytes] | None = None
         self._channel: Channel | None = None
@@ -70,11 +72,11 @@ class Template:
 
     def start_kernel(self, args: dict[str, Any], fds: Sequence[int]) -> None:
         steps = [step for step in self._steps if not step.get("optional")] if self.spawns else []
-        args = {**args, "steps": steps + self._later_steps, "adopt_orphans": self._kill_strays}
+        args = {**args, "steps": steps + self._later_steps, "adopt_orphans": self._adopt_orphans}
         self._notify("start", args, fds)
 
     def keep(self, pid: int) -> None:
-        """Mark a fork as a kernel, so that it is not taken for a stray when its parent ends."""
+        """Mark a fork as a kernel, so that it is not taken for an orphan when its parent ends."""
         self._notify("keep", {"pid": pid})
 
     def forget(self, pid: int) -> None:
@@ -125,7 +127,7 @@ class Template:
             with theirs, open(lifeline, "rb"):
                 self._process = process = self._launch(theirs.fileno(), lifeline)
             settings = {"steps": self._steps, "later_steps": self._later_steps, "spawn": self.spawns}
-            self._channel.send({"id": 1, "op": "prepare", "args": {**settings, "kill_strays": self._kill_strays}})
+            self._channel.send({"id": 1, "op": "prepare", "args": {**settings, "adopt_orphans": self._adopt_orphans}})
             await asyncio.wait([done], timeout=BOOT_TIMEOUT_S)
             if not done.done():
                 raise KernelError(f"{_name(running)} did not finish in {BOOT_TIMEOUT_S} s. Remove it from `preload`.")

@@ -105,7 +105,8 @@ _NUMBERS: dict[str, int | tuple[int, int]] = {
     "userfaultfd": (323, 282),
 }
 
-_syscall = ctypes.CDLL(None, use_errno=True).syscall
+_libc = ctypes.CDLL(None, use_errno=True)
+_syscall = _libc.syscall
 _syscall.restype = ctypes.c_long
 
 
@@ -118,15 +119,23 @@ def number(name: str, machine: str = MACHINE) -> int:
 
 def call(name: str, *args: object, about: str | None = None) -> int:
     """Make a system call. Raises `OSError` that names the call, and `about` as its file."""
-    result = _syscall(number(name), *[ctypes.c_long(arg) if isinstance(arg, int) else arg for arg in args])
+    return _checked(name, _syscall(number(name), *_as_longs(args)), about)
+
+
+def prctl(option: int, first: int = 0, second: object = 0) -> int:
+    """Through the C library, since kernels on other machines need it too."""
+    return _checked("prctl", _libc.prctl(option, *_as_longs((first, second, 0, 0))), None)
+
+
+def _as_longs(args: tuple[object, ...]) -> list[object]:
+    return [ctypes.c_long(arg) if isinstance(arg, int) else arg for arg in args]
+
+
+def _checked(name: str, result: int, about: str | None) -> int:
     if result == -1:
         code = ctypes.get_errno()
         raise OSError(code, f"{name}: {os.strerror(code)}", about)
     return result
-
-
-def prctl(option: int, first: int = 0, second: object = 0) -> int:
-    return call("prctl", option, first, second, 0, 0)
 
 
 def _capability_header() -> ctypes.Array[ctypes.c_char]:
