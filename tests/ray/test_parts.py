@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from agora_workbench.code_execution.code_execution_models import SandboxConfig
-from agora_workbench.code_execution.hosts.interface import SessionFileError
+from agora_workbench.code_execution.hosts.interface import KernelDiedError, KernelExit, SessionFileError
 from agora_workbench.code_execution.hosts.ray import exposure, trees
 from agora_workbench.code_execution.hosts.ray.connection import Member
 from agora_workbench.code_execution.hosts.ray.messages import Failure
@@ -89,6 +89,12 @@ def test_rays_folders_cannot_be_made_readable(tmp_path):
 def test_an_error_keeps_its_class_and_message():
     error = pickle.loads(pickle.dumps(Failure.of(MissingExtraError("Conda", "conda")))).error()
     assert type(error) is MissingExtraError and str(error).startswith("Conda needs the 'conda' extra")
+
+
+def test_a_kernels_death_crosses_with_its_cause():
+    exit = KernelExit("exit code 3", "memory")
+    error = pickle.loads(pickle.dumps(Failure.of(KernelDiedError(exit)))).error()
+    assert (error.exit, str(error)) == (exit, "The kernel died: exit code 3.")
 
 
 def copy(source, target, max_bytes=2**30):

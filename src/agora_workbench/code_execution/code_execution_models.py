@@ -9,7 +9,10 @@ from ..loopback import is_loopback
 from ..paths import checked_server_name
 from ..reach import reachable_default
 
+# From the strongest to the weakest.
 IsolationLevel = Literal["namespaces", "uid", "landlock", "process"]
+# What became of a session's variables, from the best to the worst.
+VariablesState = Literal["kept", "rolled_back", "lost"]
 
 
 class AssetSpec(BaseModel):
@@ -217,7 +220,7 @@ class CodeExecutionResult(BaseModel):
     success: bool = True
     error: str | None = None
     error_type: str | None = None
-    state: Literal["kept", "rolled_back", "lost"] = "kept"
+    state: VariablesState = "kept"
     tool_calls: list[ToolCallRecord] = []
     displays: list[dict[str, Any]] = []
     artifacts: list[dict[str, Any]] = []

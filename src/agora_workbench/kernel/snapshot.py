@@ -15,6 +15,7 @@ import linecache
 import marshal
 import os
 import pickle
+import re
 import sys
 import types
 from typing import IO, TYPE_CHECKING, Any
@@ -55,21 +56,33 @@ def save(runtime: Runtime, fd: int) -> dict[str, Any]:
 
 
 def load(runtime: Runtime, fd: int) -> dict[str, Any]:
-    """Load every variable that still can be, and return the others, with reasons."""
-    with open(fd, "rb", closefd=False) as file:
-        if (header := file.readline(100)) != HEADER:
-            raise ValueError(f"this version cannot read a snapshot that starts with {header[:40]!r}")
-        facts = pickle.load(file)
-        _restore_process(facts)
-        _loading["runtime"] = runtime
-        start = file.tell()
-        try:
-            values, skipped = pickle.load(file), {}
-        except Exception:
-            file.seek(start)
-            values, skipped = salvage.load(file, runtime.namespace)
+    """Load every variable that still can be, and return the others, with reasons. Or say why none can be."""
+    try:
+        with open(fd, "rb", closefd=False) as file:
+            if (header := file.readline(100)) != HEADER:
+                if re.fullmatch(rb"agora-snapshot \d+\n", header):
+                    return {"obstacle": "a newer Agora Workbench saved them"}
+                return {"damage": f"the snapshot starts with {header[:40]!r}"}
+            values, skipped = _read(runtime, file)
+    except OSError as error:
+        return {"obstacle": f"the snapshot could not be read ({error.strerror})"}
+    except MemoryError:
+        raise
+    except Exception as error:
+        return {"damage": tracebacks.summary(error)[:500]}
     runtime.namespace.update(values)
     return {"skipped": skipped, "variables": variables.outline(runtime)}
+
+
+def _read(runtime: Runtime, file: IO[bytes]) -> tuple[dict[str, Any], dict[str, str]]:
+    _restore_process(pickle.load(file))
+    _loading["runtime"] = runtime
+    start = file.tell()
+    try:
+        return pickle.load(file), {}
+    except Exception:
+        file.seek(start)
+        return salvage.load(file, runtime.namespace)
 
 
 def _problem(runtime: Runtime, value: Any) -> str | None:
@@ -150,7 +163,7 @@ class _Pickler(cloudpickle.Pickler):
             return cell_function, (obj.__code__, obj.__name__, obj.__closure__), fields, None, None, set_fields
         if kind is types.CodeType:
             # cloudpickle would drop its file name, and with it the source lines in tracebacks.
-            return code_object, (_PYTHON, marshal.dumps(obj))
+            return reduce_code(obj)
         if kind is types.CellType:
             try:
                 return empty_cell, (), {"cell_contents": obj.cell_contents}, None, None, set_fields
@@ -196,10 +209,14 @@ def cell_function(code: types.CodeType, name: str, closure: Any) -> types.Functi
     return types.FunctionType(code, _loading["runtime"].namespace, name, None, closure)
 
 
+def reduce_code(code: types.CodeType) -> tuple[Any, tuple[Any, ...]]:
+    return code_object, (_PYTHON, marshal.dumps(code))
+
+
 def code_object(python: list[int], data: bytes) -> types.CodeType:
     # Bytecode from another Python can crash this one.
     if python != _PYTHON:
-        raise ValueError(f"it was defined under Python {python[0]}.{python[1]}")
+        raise ValueError("it holds a function or class from Python {}.{}, and this is {}.{}".format(*python, *_PYTHON))
     return marshal.loads(data)
 
 

@@ -21,9 +21,28 @@ class KernelError(WorkbenchError):
 class KernelDiedError(KernelError):
     """The kernel's process ended before it answered."""
 
+    def __init__(self, exit: "KernelExit", message: str = "") -> None:
+        # Only `args` cross from a node to the server.
+        super().__init__(exit, message or f"The kernel died: {exit.cause}.")
+
+    def __str__(self) -> str:
+        return self.args[1]
+
+    @property
+    def exit(self) -> "KernelExit":
+        return self.args[0]
+
 
 class NodeDiedError(KernelDiedError):
     """The machine that ran the kernel has left the cluster."""
+
+
+class SnapshotDamagedError(KernelError):
+    """The snapshot is gone or cannot be unpickled. Trying again would not help."""
+
+
+class SnapshotUnavailableError(KernelError):
+    """Nothing is known to be wrong with the snapshot: it cannot be read just now, or not by this version."""
 
 
 class SessionFileError(WorkbenchError):
@@ -195,7 +214,7 @@ class KernelHost(Protocol):
         ...
 
     async def load(self, kernel_id: str, snapshot_id: str) -> SnapshotReport:
-        """Load a snapshot into a kernel. Raises `KernelError`."""
+        """Load a snapshot into a kernel. Raises `SnapshotDamagedError`, `SnapshotUnavailableError` or `KernelError`."""
         ...
 
     async def delete_snapshot(self, snapshot_id: str) -> None: ...

@@ -14,7 +14,7 @@ from ...errors import WorkbenchError
 from ...kernel.frames import FrameError
 from . import exits
 from .channel import Channel
-from .interface import KernelDiedError, KernelError
+from .interface import KernelDiedError, KernelError, KernelExit
 from .output import OutputPipe
 
 logger = logging.getLogger(__name__)
@@ -84,7 +84,7 @@ class Kernel:
             self._reply = self._loop.create_future()
             reply = await asyncio.shield(self._reply)
         if reply is None:
-            raise KernelDiedError(f"The kernel died: {self.ended.result()}.")
+            raise KernelDiedError(KernelExit(self.ended.result()))
         if "error" in reply:
             raise KernelError(str(reply["error"])[:2000])
         return reply.get("result")

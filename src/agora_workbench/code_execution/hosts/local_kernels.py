@@ -117,7 +117,7 @@ class LocalKernels:
                 kept = True
         except TimeoutError:
             parent.kernel.kill("it hung while forking")
-            raise KernelDiedError("The kernel hung while forking.") from None
+            raise KernelDiedError(KernelExit("it hung while forking")) from None
         except KernelError as error:
             if isinstance(error, KernelDiedError) or not (advice := self._isolation.explain(str(error))):
                 raise
@@ -193,7 +193,7 @@ class LocalKernels:
         try:
             return self._members[kernel_id]
         except KeyError:
-            raise KernelDiedError("The kernel has ended.") from None
+            raise KernelDiedError(KernelExit("it had already ended"), "The kernel has ended.") from None
 
     async def _join(self, family: _Family, place: Place) -> tuple[str, _Member]:
         kernel_id = next(self._ids)

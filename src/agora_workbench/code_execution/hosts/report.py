@@ -35,6 +35,9 @@ class SnapshotReport(BaseModel):
     skipped: Names = {}
     variables: Names = {}
     size_bytes: int = 0
+    # Why nothing was loaded: a fault of the file, or one that may pass.
+    damage: Name | None = None
+    obstacle: Name | None = None
 
 
 class Variable(BaseModel):

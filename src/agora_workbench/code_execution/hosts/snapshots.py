@@ -12,7 +12,7 @@ from typing import IO
 
 from pydantic import ValidationError
 
-from .interface import KernelError
+from .interface import KernelError, SnapshotDamagedError, SnapshotUnavailableError
 from .kernel import Kernel
 from .report import SnapshotReport
 
@@ -60,9 +60,16 @@ class SnapshotStore:
     async def load(self, kernel: Kernel, snapshot_id: str) -> SnapshotReport:
         try:
             with self.path(snapshot_id).open("rb") as file:
-                return _report(await kernel.request("load", {}, [file.fileno()]), os.fstat(file.fileno()).st_size)
+                report = _report(await kernel.request("load", {}, [file.fileno()]), os.fstat(file.fileno()).st_size)
+        except FileNotFoundError as error:
+            raise SnapshotDamagedError("the snapshot is missing") from error
         except OSError as error:
-            raise KernelError(f"the snapshot could not be read ({error.strerror})") from error
+            raise SnapshotUnavailableError(f"the snapshot could not be read ({error.strerror})") from error
+        if report.damage:
+            raise SnapshotDamagedError(report.damage)
+        if report.obstacle:
+            raise SnapshotUnavailableError(report.obstacle)
+        return report
 
     async def delete(self, snapshot_id: str) -> None:
         await asyncio.to_thread(self.path(snapshot_id).unlink, missing_ok=True)

@@ -7,12 +7,11 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any, Literal
 
-from ..code_execution_models import CodeExecutionResult
-from ..hosts.interface import Cell, KernelDiedError, KernelExit, Outcome, Output
+from ..code_execution_models import CodeExecutionResult, VariablesState
+from ..hosts.interface import Cell, KernelDiedError, Outcome, Output
 from .deadline import GRACE_S
 from .notices import FILES_SAVED
 from .services import Services
-from .store import State
 from .truncation import truncate
 
 logger = logging.getLogger(__name__)
@@ -97,7 +96,7 @@ class Job:
         try:
             return await self._services.host.execute(kernel_id, self.cell)
         except KernelDiedError as error:
-            return Outcome(exit=KernelExit(str(error).rstrip(".")))
+            return Outcome(exit=error.exit)
         finally:
             self._kernel_id, self.finished_at = None, time.monotonic()
             timer.cancel()
@@ -105,7 +104,7 @@ class Job:
                 self._watcher.cancel()
                 self._watcher = None
 
-    def finish(self, outcome: Outcome, state: State = "kept", aftermath: str = "") -> None:
+    def finish(self, outcome: Outcome, state: VariablesState = "kept", aftermath: str = "") -> None:
         """Turn an outcome into the result. `aftermath` says what became of the variables when the kernel died."""
         report = outcome.report
         error_type, error = self._failure(outcome)

@@ -8,11 +8,21 @@ import secrets
 import time
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..hosts.interface import KernelDiedError, KernelError, KernelExit, NodeDiedError, Place
+from ..code_execution_models import VariablesState
+from ..hosts.interface import (
+    KernelDiedError,
+    KernelError,
+    KernelExit,
+    NodeDiedError,
+    Place,
+    SnapshotDamagedError,
+    SnapshotUnavailableError,
+)
 from . import notices
 from .deadline import within
+from .errors import ServerError
 from .services import Services
-from .store import Snapshot, State
+from .store import Snapshot
 
 if TYPE_CHECKING:
     from .session import Session
@@ -46,6 +56,7 @@ class Keeper:
         self._failed_save_at: int | None = None
         self._partial_save_at: int | None = None
         self._woken_at: int | None = None
+        self._last_load_failed = False
 
     @property
     def checkpoint_due(self) -> bool:
@@ -82,7 +93,10 @@ class Keeper:
             self._services.capacity.release(self._record.owner)
 
     async def kernel(self) -> str:
-        """The session's kernel, woken or replaced if need be. What that lost is left as a notice."""
+        """The session's kernel, woken or replaced if need be. What that lost is left as a notice.
+
+        Raises `ServerError` while a snapshot that may still be whole cannot be loaded.
+        """
         if self.kernel_id:
             return self.kernel_id
         record = self._record
@@ -100,7 +114,7 @@ class Keeper:
         self._services.store.save(record)
         return self.kernel_id or await self.kernel()
 
-    async def fall_back(self) -> tuple[State, str, bool]:
+    async def fall_back(self) -> tuple[VariablesState, str, bool]:
         """After losing the kernel, go back to the latest checkpoint. Also returns whether any cell was undone."""
         cluster = self._services.cluster
         lost_with_node = cluster and await cluster.take_loss(self._session.place)
@@ -226,7 +240,8 @@ class Keeper:
             try:
                 self.kernel_id, self.variables, missing = await self.start_from(snapshot, session.place)
             except _LoadError as error:
-                return await self.drop_snapshot(f"The saved variables could not be loaded: {error}.")
+                return await self._drop_or_refuse(error)
+            self._last_load_failed = False
             for notice in missing:
                 session.tell(notice)
             snapshot.skipped, self._woken_at = {}, session.history.last_number
@@ -234,6 +249,23 @@ class Keeper:
             self.kernel_id = await self.start(session.place)
         if session.history.last_number:
             session.changed("woken")
+
+    async def _drop_or_refuse(self, error: _LoadError) -> None:
+        """The snapshot is the only copy of the variables, so it goes only once it is known to be at fault."""
+        problem = f"The saved variables could not be loaded: {str(error).rstrip('.')}."
+        if isinstance(error.__cause__, SnapshotUnavailableError):
+            raise ServerError(
+                f"{problem} They are kept, and nothing was run. Try again later, or tell the server's operator. "
+                f"To go on without them, open a new session, or close this one ({self._record.id})."
+            ) from error
+        # A kernel that died, or ran out of time or memory, may have done so for another reason.
+        if not (self._last_load_failed or isinstance(error.__cause__, SnapshotDamagedError)):
+            self._last_load_failed = True
+            raise ServerError(
+                f"{problem} Nothing was run. Try again: if they fail to load once more, the session starts empty."
+            ) from error
+        self._last_load_failed = False
+        await self.drop_snapshot(problem)
 
     async def _save(self, kernel_id: str, timeout: float, *, whole_only: bool = False) -> None:
         record = self._record
@@ -248,7 +280,7 @@ class Keeper:
 
 
 class _LoadError(KernelError):
-    """The snapshot is at fault, not the machine: trying again would not help."""
+    """A kernel started, but did not load the snapshot. Its cause says why."""
 
 
 class _PartialSaveError(KernelError):

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from ..hosts.interface import KernelDiedError, Place
+from ..hosts.interface import KernelError, Place
 from .services import Services
 from .session import Session
 from .store import Snapshot
@@ -77,7 +77,7 @@ class Seed:
                 await self._host.stop_kernel(self._kernel_id)
                 self._kernel_id = None
         if self._snapshot is None or self.is_lost:
-            raise KernelDiedError("The batch's copy of the session is gone. Start the batch again.")
+            raise KernelError("The batch's copy of the session is gone. Start the batch again.")
         return (await keeper.start_from(self._snapshot, place))[0]
 
     async def close(self) -> None:

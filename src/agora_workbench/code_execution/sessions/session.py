@@ -5,12 +5,13 @@ import contextlib
 import time
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
 from ...auth import Caller
 from ...errors import WorkbenchError
+from ..code_execution_models import VariablesState
 from ..hosts.interface import KernelError, Place
 from ..hosts.report import Variable
 from .deadline import within
@@ -19,7 +20,7 @@ from .history import History
 from .job import Job, StopReason
 from .keeper import SNAPSHOT_TIMEOUT_S, Keeper
 from .services import Services
-from .store import SessionRecord, State
+from .store import SessionRecord
 
 MAX_QUEUED_JOBS = 100
 MAX_NOTICES = 10
@@ -27,7 +28,7 @@ INSPECT_TIMEOUT_S = 10
 CONNECTION_PREFIX = "\0connection:"
 
 _VARIABLES = TypeAdapter(dict[str, Variable])
-_SEVERITY: list[State] = ["kept", "rolled_back", "lost"]
+_SEVERITY = get_args(VariablesState)
 
 
 class Session:
@@ -63,12 +64,12 @@ class Session:
         self.record.last_used_at = time.time()
         self.caller = caller or self.caller
 
-    def tell(self, notice: str, state: State = "kept") -> None:
+    def tell(self, notice: str, state: VariablesState = "kept") -> None:
         """Leave word for the next reply."""
         self.record.notices = [*self.record.notices, notice][-MAX_NOTICES:]
         self.record.state = max(self.record.state, state, key=_SEVERITY.index)
 
-    def take_notices(self) -> tuple[list[str], State]:
+    def take_notices(self) -> tuple[list[str], VariablesState]:
         record = self.record
         notices, state = record.notices, record.state
         if notices:
@@ -109,7 +110,7 @@ class Session:
                 kernel_id = await self.keeper.kernel()
                 self._check_open()
                 yield kernel_id
-            except KernelError:
+            except (KernelError, ServerError):
                 self._check_open()  # Closing the session is why its kernel died.
                 raise
             finally:
@@ -201,7 +202,7 @@ class Session:
         if self.keeper.checkpoint_due:
             self._services.tasks.start(checkpoint())
 
-    def _repeat_unless_read(self, job: Job, notices: list[str], state: State) -> None:
+    def _repeat_unless_read(self, job: Job, notices: list[str], state: VariablesState) -> None:
         """Nobody may ever read this job's result, so until then the next reply is to say what it lost."""
 
         def withdraw() -> None:

@@ -10,21 +10,21 @@ import itertools
 import logging
 import os
 import secrets
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from ...disk import try_flock
 from ...errors import ConfigError
+from ..code_execution_models import VariablesState
 
 logger = logging.getLogger(__name__)
 
 FORMAT = 1
 MAX_DELETED_NAMES = 1000
-
-State = Literal["kept", "rolled_back", "lost"]
 
 
 class Versioned(BaseModel):
@@ -60,7 +60,7 @@ class SessionRecord(Versioned):
     loss: str | None = None
     # What the session's next reply must tell the agent.
     notices: list[str] = []
-    state: State = "kept"
+    state: VariablesState = "kept"
 
 
 Stored = TypeVar("Stored", bound=Versioned)
@@ -69,11 +69,10 @@ Stored = TypeVar("Stored", bound=Versioned)
 class SessionStore:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._instance = _read(folder / "instance.json", Instance) or Instance(prefix=secrets.token_hex(4))
+        self._instance = _read(folder / "instance.json", Instance) or self._recover() or self._begin()
         self.prefix = self._instance.prefix
         # False once a record could not be read: files that no record names may then still be someone's.
         self.complete = True
-        _write(folder / "instance.json", self._instance)
 
     @classmethod
     @contextlib.contextmanager
@@ -102,6 +101,7 @@ class SessionStore:
                     record.last_used_at = max(record.last_used_at, self.history_path(record.id).stat().st_mtime)
                 yield record
             else:
+                logger.warning("%s is damaged, and is left as it is.", path)
                 self.complete = False
 
     def write(self, record: SessionRecord) -> None:
@@ -136,6 +136,19 @@ class SessionStore:
     def history_path(self, session_id: str) -> Path:
         return self._folder / f"{session_id}.cells.jsonl"
 
+    def _recover(self) -> Instance | None:
+        """The names of the records start with the prefix too. Under a new one, they would never be read again."""
+        prefixes = Counter(path.name.partition("-")[0] for path in self._folder.glob("*-s*.json"))
+        if not prefixes:
+            return None
+        logger.warning("%s is damaged or missing. Its sessions are kept.", self._folder / "instance.json")
+        return Instance(prefix=prefixes.most_common(1)[0][0])
+
+    def _begin(self) -> Instance:
+        instance = Instance(prefix=secrets.token_hex(4))
+        _write(self._folder / "instance.json", instance)
+        return instance
+
     def _save_instance(self) -> None:
         with contextlib.suppress(OSError):
             _write(self._folder / "instance.json", self._instance)
@@ -149,10 +162,7 @@ def _read(path: Path, model: type[Stored]) -> Stored | None:
                 f"{path} is in format {found}, from a newer Agora Workbench. Upgrade, or set another `state_dir`."
             )
         return model.model_validate_json(text)
-    except FileNotFoundError:
-        return None
-    except ValidationError:
-        logger.warning("%s is damaged, and is left as it is.", path)
+    except (FileNotFoundError, ValidationError):
         return None
 
 

@@ -2,12 +2,11 @@
 
 Format 1 is a header line and a pickle. pandas' own pickles hold its internals, which differ between versions, so its
 objects are taken apart into arrays and rebuilt through its public constructors. Files refer to the `_make_*`
-functions by name, so those names are part of the format.
+functions and to `snapshot.code_object` by name, so those names are part of the format.
 """
 
 from __future__ import annotations
 
-import marshal
 import pickle
 import sys
 import types
@@ -15,9 +14,10 @@ from typing import Any
 
 import cloudpickle
 
+from ..snapshot import reduce_code
+
 MAGIC = b"agora-variable "
 FORMAT = 1
-_PYTHON = "{}.{}".format(*sys.version_info)
 
 
 def dump(value: Any, path: str) -> None:
@@ -49,7 +49,7 @@ class _Unpickler(pickle.Unpickler):
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if type(obj) is types.CodeType:
-            return _make_code, (_PYTHON, marshal.dumps(obj))
+            return reduce_code(obj)
         pandas = sys.modules.get("pandas")
         if pandas and type(obj).__module__.startswith("pandas") and (parts := _take_apart(obj, pandas)):
             return parts
@@ -119,13 +119,6 @@ def _make_offset(name: str, n: int, keywords: dict[str, Any]) -> Any:
     import pandas
 
     return getattr(pandas.offsets, name)(n, **keywords)
-
-
-def _make_code(python: str, code: bytes) -> types.CodeType:
-    # Another Python's bytecode can crash this one.
-    if python != _PYTHON:
-        raise ValueError(f"it holds a function or class from Python {python}, and this is {_PYTHON}; send plain data")
-    return marshal.loads(code)
 
 
 def _make_frame(columns: list[Any], index: Any, names: Any, attrs: dict[str, Any]) -> Any:

@@ -310,7 +310,7 @@ class RayKernelHost:
         try:
             return await node.call(name, local_id, *args)
         except KernelDiedError as error:
-            node.kernel_ended(local_id, KernelExit(str(error).removeprefix("The kernel died: ").rstrip(".")))
+            node.kernel_ended(local_id, error.exit)
             raise
 
 

@@ -21,7 +21,7 @@ _OPEN_CALLS = 100_000
 
 
 def node_died() -> NodeDiedError:
-    return NodeDiedError("The session's node left the cluster. Try again.")
+    return NodeDiedError(NODE_DIED, "The session's node left the cluster. Try again.")
 
 
 class Node:
