@@ -10,6 +10,7 @@ from typing import Literal, Self
 
 from ....kernel.confinement import leftovers
 from ...code_execution_models import SandboxConfig
+from ..memory import total_memory
 from . import processes
 from .folders import MAX_DEPTH, SandboxFolders, TooDeepError, disk_usage
 
@@ -33,7 +34,7 @@ class Limits:
 
     @classmethod
     def of(cls, config: SandboxConfig) -> Self:
-        return cls(config.memory_mb or _machine_memory() // 2 // MB, config.max_processes, config.disk_mb)
+        return cls(config.memory_mb or total_memory() // 2 // MB, config.max_processes, config.disk_mb)
 
     def message(self, limit: str) -> str:
         if limit == "memory":
@@ -230,12 +231,3 @@ class Usage:
         for pid in pids:
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
-
-
-def _machine_memory() -> int:
-    """The machine's memory, or the container's if that is less."""
-    sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for path in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        with contextlib.suppress(OSError, ValueError), open(path, encoding="ascii") as file:
-            sizes.append(int(file.read()))
-    return min(sizes)
