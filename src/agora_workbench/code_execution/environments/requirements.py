@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from packaging.utils import canonicalize_name
+
 from ...yaml_files import read_text_file
 
 _NAME = re.compile(r"([A-Za-z0-9][A-Za-z0-9._-]*)\s*(?:$|[\[(<>=!~;@]|--)")
@@ -31,7 +33,7 @@ def project_name(line: str) -> str | None:
     match = _NAME.match(line)
     if match is None or match[1].endswith(_ARCHIVES):
         return None
-    return re.sub(r"[-_.]+", "-", match[1]).lower()
+    return canonicalize_name(match[1])
 
 
 def local_path(line: str) -> Path | None:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import anyio
 
+from ..escapes import without_escapes
 from .environment import BuildError
 
 Report = Callable[[str], None]
@@ -25,7 +26,6 @@ _LINE_CHARACTERS = 1000
 # The watcher reads a pipe that only the server holds, so it ends the whole process group even after a SIGKILL.
 _WATCHED = 'exec 3<&0 </dev/null; ( (read _ <&3; kill -s KILL 0) >/dev/null 2>&1 & ); exec "$@" 3<&-'
 _ERROR_START = re.compile(r"\s*(×|error\b|critical\b|Traceback )", re.IGNORECASE)
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _URL_SECRET = re.compile(r"(?<=://)[^/\s@]+(?=@)|(?<=/t/)[\w-]{16,}(?=/)")
 
 
@@ -114,4 +114,4 @@ class _Output:
 
 
 def _clean(line: str) -> str:
-    return _URL_SECRET.sub("****", _COLOUR.sub("", line)).rstrip()[:_LINE_CHARACTERS]
+    return _URL_SECRET.sub("****", without_escapes(line)).rstrip()[:_LINE_CHARACTERS]

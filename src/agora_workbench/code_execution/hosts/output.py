@@ -7,13 +7,13 @@ import re
 from collections.abc import Callable
 
 from ...errors import WorkbenchError
+from ..escapes import without_escapes
 from .interface import Output
 
 # Of the start and of the end of a stream. Together they are more than any reply can hold.
 KEPT_BYTES = 512 * 1024
 MAX_SAVED_BYTES = 64 * 2**20
 
-_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # A nested progress bar goes down a line, draws, and moves the cursor up again.
 _LINE_THEN_UP = re.compile(rb"\n[^\n]*?\x1b\[A")
 _REDRAWABLE_LINES = 4
@@ -177,4 +177,4 @@ def _last_frames(data: bytes) -> bytes:
 
 def _text(data: bytes | bytearray) -> str:
     text = data.decode(errors="replace")
-    return _ESCAPES.sub("", text) if "\x1b" in text else text
+    return without_escapes(text)

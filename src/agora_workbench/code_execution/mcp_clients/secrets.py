@@ -4,6 +4,7 @@ import re
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from ..token_blanking import blanked
 from .settings import McpServerSettings
 
 REDACTED = "[redacted]"
@@ -37,14 +38,9 @@ class Redactor:
 
     def clean(self, value: Any) -> Any:
         """A copy of a JSON value, without the secrets."""
-        if not self._secrets:
-            return value
-        if isinstance(value, str):
-            for secret in self._secrets:
-                value = value.replace(secret, REDACTED)
-            return value
-        if isinstance(value, list):
-            return [self.clean(item) for item in value]
-        if isinstance(value, dict):
-            return {self.clean(key): self.clean(item) for key, item in value.items()}
-        return value
+        return blanked(value, self._blank) if self._secrets else value
+
+    def _blank(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, REDACTED)
+        return text

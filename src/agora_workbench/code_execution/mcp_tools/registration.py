@@ -11,7 +11,7 @@ from mcp_types import ToolAnnotations
 from ...base import BaseMCPServer
 from ...base.quick_mcp import QuickFastMCP
 from ...errors import WorkbenchError
-from .replies import failure, json_reply, text_reply
+from .replies import failure, json_reply
 
 
 def register_tool(
@@ -30,9 +30,7 @@ def register_tool(
             reply = await function(*args, **kwargs)
         except (WorkbenchError, OSError) as error:
             reply = failure(error)
-        if isinstance(reply, ToolResult):
-            return reply
-        return text_reply(reply) if isinstance(reply, str) else json_reply(reply)
+        return reply if isinstance(reply, ToolResult) else json_reply(reply)
 
     vars(run)["__signature__"] = inspect.signature(function, eval_str=True)
     hints = ToolAnnotations(read_only_hint=True) if read_only else ToolAnnotations(destructive_hint=destructive)

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import get_args
 
 import anyio
 from anyio import to_thread
@@ -23,7 +24,7 @@ from .root_only import Obstacles, is_closed
 from .sandbox import Sandbox
 from .uids import NoUidError, UidPool
 
-LEVELS: tuple[IsolationLevel, ...] = ("namespaces", "uid", "landlock", "process")
+LEVELS: tuple[IsolationLevel, ...] = get_args(IsolationLevel)
 
 _TRIAL = Path(confinement.__file__).with_name("trial.py")
 _TRIAL_TIMEOUT_S = 60
