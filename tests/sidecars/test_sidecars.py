@@ -1,6 +1,7 @@
 import os
 import signal
 import socket
+import sys
 import threading
 from contextlib import asynccontextmanager, contextmanager
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -18,6 +19,7 @@ from tests.support.services import eventually, free_port
 
 pytestmark = [pytest.mark.anyio, pytest.mark.integration]
 
+PYTHON = Path(sys.executable)
 SERVICE = str(Path(__file__).with_name("service.py"))
 
 
@@ -40,7 +42,7 @@ def are_gone(pids):
 
 @asynccontextmanager
 async def running(folder, *configs):
-    manager = SidecarManager(configs, log_dir=folder)
+    manager = SidecarManager(configs, python=PYTHON, log_dir=folder)
     await manager.start_all()
     try:
         yield manager
@@ -113,7 +115,7 @@ async def test_a_sidecar_that_answers_is_left_alone(tmp_path):
 async def test_a_failed_start_shows_the_log_and_stops_the_earlier_ones(tmp_path):
     good, bad = sidecar("good"), sidecar("bad", env={"FAIL_IF": SERVICE})
     with pytest.raises(SidecarError, match="(?s)'bad' exited with code 1.*the weights are missing"):
-        await SidecarManager([good, bad], log_dir=tmp_path).start_all()
+        await SidecarManager([good, bad], python=PYTHON, log_dir=tmp_path).start_all()
     with pytest.raises(httpx2.ConnectError):
         ask(good)
 
@@ -127,13 +129,13 @@ async def test_a_failed_start_shows_the_log_and_stops_the_earlier_ones(tmp_path)
 )
 async def test_a_sidecar_that_never_gets_ready_says_why(tmp_path, fields, message):
     with pytest.raises(SidecarError, match=message):
-        await SidecarManager([sidecar(**fields)], log_dir=tmp_path).start_all()
+        await SidecarManager([sidecar(**fields)], python=PYTHON, log_dir=tmp_path).start_all()
 
 
 async def test_a_taken_port_is_an_error(tmp_path):
     config = sidecar()
     with stranger_on(config.port), pytest.raises(SidecarError, match=f"port {config.port} is already in use"):
-        await SidecarManager([config], log_dir=tmp_path).start_all()
+        await SidecarManager([config], python=PYTHON, log_dir=tmp_path).start_all()
 
 
 async def test_a_port_taken_while_the_sidecar_loads_is_an_error_too(tmp_path):
@@ -141,7 +143,7 @@ async def test_a_port_taken_while_the_sidecar_loads_is_an_error_too(tmp_path):
 
     async def start():
         with pytest.raises(SidecarError, match="already in use"):
-            await SidecarManager([config], log_dir=tmp_path).start_all()
+            await SidecarManager([config], python=PYTHON, log_dir=tmp_path).start_all()
         refused.set()
 
     refused = anyio.Event()

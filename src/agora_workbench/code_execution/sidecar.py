@@ -19,8 +19,7 @@ import httpx2
 import psutil
 
 from ..errors import WorkbenchError
-from ..paths import state_folder
-from .code_execution_models import ServerConfig, SidecarConfig
+from .code_execution_models import SidecarConfig
 
 __all__ = ["SidecarError", "SidecarManager"]
 
@@ -47,22 +46,17 @@ class SidecarManager:
 
     def __init__(
         self,
-        sidecars: Sequence[SidecarConfig] | ServerConfig,
+        sidecars: Sequence[SidecarConfig],
         *,
-        python: Path | None = None,
+        python: Path,
+        log_dir: Path,
         env: Mapping[str, str] | None = None,
-        log_dir: Path | None = None,
         cwd: Path | None = None,
     ) -> None:
         """`python` runs the commands with `use_env_python`, and `env` adds to this process's environment."""
-        if isinstance(sidecars, ServerConfig):
-            python = python or sidecars.get_python_path()
-            log_dir = log_dir or state_folder(sidecars.name, sidecars.state_dir) / "sidecars"
-            sidecars = sidecars.sidecars
         self.variables = {config.url_env_var: config.base_url() for config in sidecars}
         shared = {"PYTHONUNBUFFERED": "1", **os.environ, **(env or {}), **self.variables}
-        log_dir = log_dir or state_folder("sidecars")
-        self._sidecars = [_Sidecar(config, python or Path(sys.executable), shared, log_dir, cwd) for config in sidecars]
+        self._sidecars = [_Sidecar(config, python, shared, log_dir, cwd) for config in sidecars]
         self._supervisors: list[asyncio.Task[None]] = []
 
     async def start_all(self) -> None:
