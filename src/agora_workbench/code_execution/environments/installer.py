@@ -17,7 +17,7 @@ from uv import find_uv_bin
 from ...errors import ConfigError, MissingExtraError
 from . import requirements
 from .environment import BuildError
-from .recipe import Recipe, conda_name
+from .recipe import KERNEL_REQUIREMENTS, Recipe, conda_name
 from .steps import Report, StepError, run_step
 
 _HERE = Path(__file__).parent
@@ -47,7 +47,7 @@ class Installer:
             self._env["UV_LINK_MODE"] = "copy"
 
     async def install(self) -> None:
-        wheelhouse = _wheelhouse()
+        wheelhouse = find_wheelhouse()
         await (self._create_conda() if self._recipe.type == "conda" else self._create_venv())
         await self._install_requirements(wheelhouse)
         await self._run_commands(wheelhouse)
@@ -72,7 +72,7 @@ class Installer:
         if missing := facts.pop("missing"):
             raise BuildError(
                 f"The environment {self._prefix} lacks {' and '.join(missing)}, which kernels need. "
-                f"Run: uv pip install --python {self._python} ipython cloudpickle matplotlib-inline"
+                f"Run: uv pip install --python {self._python} {' '.join(KERNEL_REQUIREMENTS)}"
             )
         facts["variables"].update(self._recipe.variables)
         return facts
@@ -158,7 +158,8 @@ class Installer:
         )
 
 
-def _wheelhouse() -> Path | None:
+def find_wheelhouse() -> Path | None:
+    """The folder that `MCP_WHEELHOUSE` names. Raises `ConfigError`."""
     if not (setting := os.environ.get("MCP_WHEELHOUSE")):
         return None
     folder = Path(setting).expanduser().absolute()

@@ -16,11 +16,14 @@ from uv import find_uv_bin
 from ...errors import WorkbenchError
 from ..code_execution_models import ServerConfig
 from ..environments import Environment
+from ..environments.installer import find_wheelhouse
+from ..environments.recipe import Recipe
 from ..environments.steps import StepError, run_step
 
 INSTALL_TIMEOUT_S = 600
 
-_INDEX_OPTION = re.compile(r"\s*(--(extra-)?index-url|--find-links|--no-index|-i|-f)\b")
+_INDEX_OPTION = re.compile(r"--extra-index-url|--find-links|--no-index|-f")
+_MAIN_INDEX = re.compile(r"--index-url|-i")
 
 
 class InstallError(WorkbenchError):
@@ -34,9 +37,7 @@ async def install_layer(
     present = await anyio.to_thread.run_sync(
         _versions, [*environment.prefix.glob("lib/python*/site-packages"), *layers]
     )
-    index = [line for line in [*config.dependency_file.splitlines(), *config.dependencies] if _INDEX_OPTION.match(line)]
-    if wheelhouse := os.environ.get("MCP_WHEELHOUSE"):
-        index.append(f"--find-links {Path(wheelhouse).expanduser().absolute().as_uri()}")
+    index = await anyio.to_thread.run_sync(_index_options, config)
     layer = folder / secrets.token_hex(8)
     with tempfile.TemporaryDirectory() as scratch_name:
         scratch = Path(scratch_name)
@@ -71,6 +72,16 @@ async def install_layer(
                 raise InstallError(f"The install did not finish in {INSTALL_TIMEOUT_S} s.") from error
             raise
     return str(layer), new
+
+
+def _index_options(config: ServerConfig) -> list[str]:
+    """The lines that say where the environment's own packages came from."""
+    lines = Recipe.from_config(config, ()).all_lines()
+    # pip takes the last main index, and uv refuses a second.
+    options = [*list(filter(_MAIN_INDEX.match, lines))[-1:], *filter(_INDEX_OPTION.match, lines)]
+    if wheelhouse := find_wheelhouse():
+        options.append(f"--find-links {wheelhouse.as_uri()}")
+    return options
 
 
 def _uv_env() -> dict[str, str]:
