@@ -4,7 +4,7 @@ import pytest
 
 from agora_workbench import CodeExecutionServer
 from tests.support.running import FOREVER, new_session, until_printed
-from tests.support.servers import serve
+from tests.support.servers import connect, make_server, serve
 
 pytestmark = [pytest.mark.anyio, pytest.mark.integration]
 
@@ -95,6 +95,23 @@ async def test_async_only_mode_always_hands_over_a_job(tmp_path):
     async with serve(tmp_path, execution_mode="async_only", max_timeout=1) as agent:
         job = await agent.run(FOREVER, timeout=500)
         assert "after 1 s" in (await agent.call("{n}_check_job", job_id=job["job_id"], wait=60))["error"]
+
+
+async def test_the_tools_state_the_time_limits_that_a_program_assigns(tmp_path):
+    async def stated():
+        tools = {tool.name: tool.input_schema for tool in await agent.client.list_tools()}
+        assert tools["execute_test_code"]["required"] == ["code"]
+        execute, batch = (
+            tools[name]["properties"]["timeout"] for name in ("execute_test_code", "test_parallel_execute")
+        )
+        return execute["default"], execute["description"], batch["description"].split()[-1]
+
+    server = make_server(tmp_path, max_timeout=2)
+    async with server.serving() as url, connect(url) as agent:
+        assert await stated() == (2, "Seconds, at most 2.", "2.")
+        server.max_timeout, server.default_timeout = 50, 1
+        assert await stated() == (1, "Seconds, at most 50.", "50.")
+        assert "after 1 s" in (await agent.run(FOREVER))["error"]
 
 
 class Hooked(CodeExecutionServer):

@@ -10,7 +10,15 @@ from agora_workbench.code_execution.mcp_clients import client
 from agora_workbench.code_execution.mcp_clients.secrets import Redactor
 from agora_workbench.code_execution.mcp_clients.settings import McpServerSettings
 from agora_workbench.errors import ConfigError
-from tests.connector.support import ORDINARY_PROGRAM, health, lines, published_time_server, router, serve_ordinary
+from tests.connector.support import (
+    ORDINARY_PROGRAM,
+    health,
+    http_client,
+    lines,
+    published_time_server,
+    router,
+    serve_ordinary,
+)
 from tests.support.servers import connect, make_server, serve
 from tests.support.services import eventually, free_port
 
@@ -181,10 +189,33 @@ async def test_a_server_that_was_down_at_start_joins(agent):
 async def test_all_tools_are_listed_when_a_tool_module_starts_a_thread(tmp_path):
     thread = "import threading\nthreading.Thread(target=threading.Event().wait, daemon=True).start()"
     (tmp_path / "tools.py").write_text(f"{thread}\ndef own(): pass")
-    async with serve_ordinary() as web:
-        async with serve(tmp_path, tools=["tools.py"], mcp_servers={"web": {"url": web}}) as agent:
-            listed = await agent.output("list_tools()")
+    async with serve_ordinary() as web, serve(tmp_path, tools=["tools.py"], mcp_servers={"web": {"url": web}}) as agent:
+        listed = await agent.output("list_tools()")
     assert listed.startswith("own()") and "web.echo(" in listed
+
+
+async def test_a_tool_that_its_server_removes_is_no_longer_offered(tmp_path):
+    program = """
+from fastmcp import FastMCP
+mcp = FastMCP("shrinking")
+@mcp.tool
+def old_tool() -> None: ...
+@mcp.tool
+def shrink() -> None: mcp.local_provider.remove_tool("old_tool")
+mcp.run(show_banner=False)
+"""
+    entry = {"command": sys.executable, "args": ["-c", program], "env": {"FASTMCP_CHECK_FOR_UPDATES": "off"}}
+    async with serve(tmp_path, mcp_servers={"other": entry}) as agent, http_client() as http:
+
+        async def offered():
+            found = (await agent.call("search_{n}_tools", query=""))["tools"]
+            entries = (await http.get(f"{agent.url}/catalog")).json()["tools"]
+            return ["old_tool" in str(each) for each in (found, entries, await agent.output("list_tools()"))]
+
+        assert await offered() == [True] * 3
+        # Asking for an unknown tool has the server list its tools again.
+        await agent.output("other.shrink()\nhasattr(other, 'unknown')")
+        assert await offered() == [False] * 3
 
 
 async def test_functions_work_in_a_batch_and_after_a_restart(tmp_path):

@@ -3,6 +3,7 @@
 import pytest
 from fastmcp import Client
 
+from tests.connector.support import router
 from tests.support.running import new_session
 from tests.support.servers import Agent, connect, make_server, serve
 
@@ -54,6 +55,34 @@ async def test_sessions_are_listed_and_described(agent):
     info = (await agent.call("{n}_get_session_info", session_id=session_id))["session"]
     assert (listed["session_id"], info["user_identity"]) == (session_id, "dev-user@dev-tenant")
     assert {"created_at", "last_accessed", "metadata", "status_history"} <= set(info)
+
+
+@pytest.mark.parametrize("tool", ["get_session_info", "inspect_session", "export_session"])
+@pytest.mark.parametrize("arguments", [{}, {"session_id": ""}])
+async def test_without_an_id_a_session_tool_uses_the_current_session_and_opens_none(agent, tool, arguments):
+    before = (await agent.call("{n}_list_sessions"))["count"]
+    assert "no current session" in (await agent.call("{n}_" + tool, **arguments))["error"]
+    assert (await agent.call("{n}_list_sessions"))["count"] == before
+    session_id = (await agent.run("x = 1"))["session_id"]
+    await new_session(agent)
+    reply = await agent.call("{n}_" + tool, **arguments)
+    assert reply.get("session", reply)["session_id"] == session_id
+
+
+@pytest.mark.parametrize("options", [{}, {"session": "routed"}, {"mode": "legacy"}])
+async def test_the_current_session_is_marked_and_found_through_a_router(url, options):
+    async with router({"test": url}).serving() as hub, connect(hub, **options) as agent:
+        session_id = (await agent.run("x = 1"))["session_id"]
+        await new_session(agent)
+        listed = (await agent.call("{n}_list_sessions"))["sessions"]
+        assert [session["session_id"] for session in listed if session.get("current")] == [session_id]
+        assert (await agent.call("{n}_inspect_session"))["session_id"] == session_id
+
+
+async def test_an_id_of_the_wrong_kind_names_the_right_tool(agent):
+    batch = await agent.call("{n}_parallel_execute", code="1", inputs=[{}])
+    assert "check_batch" in (await agent.call("{n}_check_job", job_id=batch["batch_id"]))["error"]
+    assert "check_job" in (await agent.call("{n}_check_batch", batch_id=batch["jobs"][0]["job_id"]))["error"]
 
 
 async def test_without_a_default_session_each_call_gets_a_new_one(tmp_path):

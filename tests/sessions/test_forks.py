@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.running import FOREVER, new_session
-from tests.support.servers import serve
+from tests.support.servers import connect, make_server, serve
 from tests.support.services import CACHE, eventually
 
 pytestmark = [pytest.mark.anyio, pytest.mark.integration]
@@ -175,3 +175,29 @@ async def test_the_sessions_own_variable_is_not_taken_for_an_inputs_result(agent
 async def test_an_inputs_figures_are_kept_as_files(agent):
     (job,) = (await run_batch(agent, "import matplotlib.pyplot as plt\nplt.plot([1, 2])\nplt.gcf()", [{}]))["jobs"]
     assert [file["mime_type"] for file in job["execution"]["artifacts"]] == ["image/png"]
+
+
+async def test_a_cell_lists_neither_a_batchs_files_nor_the_notebook_as_its_own(agent):
+    done = await run_batch(agent, "open(agora_output('a.txt'), 'w').close()\nresult = 'x' * 10**6", [{}])
+    assert len(done["jobs"][0]["execution"]["artifacts"]) == 2
+    assert (await agent.call("{n}_export_session"))["success"]
+    reply = await agent.run("1")
+    assert reply["artifacts"] == [] and "note" not in reply
+    reply = await agent.run("open(agora_output('session.ipynb'), 'a').write(' ')")
+    assert [file["name"] for file in reply["artifacts"]] == ["session.ipynb"]
+
+
+async def test_a_result_variable_cannot_be_of_any_length(agent):
+    reply = await agent.call("{n}_parallel_execute", code="1", inputs=[{}], result_variable="x" * 256)
+    assert "Rename" in reply["error"]
+
+
+async def test_only_a_running_batch_is_recorded_as_cancelled(tmp_path, monkeypatch):
+    server, events = make_server(tmp_path), []
+    monkeypatch.setattr(server.activity_publisher, "publish_nowait", events.append)
+    async with server.serving() as url, connect(url) as agent:
+        finished = await run_batch(agent, "1", [{}])
+        running = await agent.call("{n}_parallel_execute", code=FOREVER, inputs=[{}])
+        for batch in (finished, running, running):
+            await agent.call("{n}_cancel_batch", batch_id=batch["batch_id"])
+    assert [event["batch_id"] for event in events if event["type"] == "batch_cancelled"] == [running["batch_id"]]

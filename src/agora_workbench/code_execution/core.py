@@ -17,7 +17,8 @@ from .hosts.local import LocalKernelHost
 from .mcp_tools.registration import register_tool
 from .session_choice import requested_name
 from .sessions.capacity import Capacity
-from .sessions.manager import RequestHandler, SessionManager
+from .sessions.errors import SessionNotFound
+from .sessions.registry import RequestHandler, SessionRegistry
 from .sessions.services import Services
 from .sessions.session import Session
 from .sessions.store import SessionStore
@@ -39,8 +40,8 @@ class Core:
         self.config = server.server_config
         self.mcp = server.mcp
         self.activity = server.activity_publisher
-        self.sessions: SessionManager = server.session_manager
-        self.session_config = self.sessions.config
+        self.session_config = server.session_manager.config
+        self.sessions = SessionRegistry(self.session_config)
         self.state_dir = state_dir
         self.home = home
         self.settings = Settings.read(self.config, state_dir)
@@ -85,6 +86,20 @@ class Core:
         session.touch(caller)
         return session
 
+    def current_session(self, owner: str) -> Session | None:
+        """The session that the current call would use if it named none. This makes none."""
+        name = requested_name()
+        if name is None and self.config.default_session == "none":
+            return None
+        return self.sessions.of(owner).find_named(name or DEFAULT_NAME)
+
+    def existing_session(self, session_id: str | None) -> Session:
+        """The session that the current call names, else the caller's current one. Raises `SessionNotFound`."""
+        owner = current_caller().identity
+        if session := self.sessions.of(owner).get(session_id) if session_id else self.current_session(owner):
+            return session
+        raise SessionNotFound("You have no current session. Run code to open one, and pass its session_id if need be.")
+
     async def session_named(self, name: str | None, caller: Caller) -> Session:
         """The caller's session of this name; with none, their default session or a new one."""
         owned = self.sessions.of(caller.identity)
@@ -111,7 +126,7 @@ class Core:
                     pass_user_token=self.config.sandbox.pass_user_token,
                 )
             )
-            await self.host.warm(plan, serving=True)
+            plan.environment_dir = await self.host.warm(plan, serving=True)
             for feature in self.features:
                 await stack.enter_async_context(feature.running(plan))
             await stack.enter_async_context(self.host.running(plan, self.sessions))

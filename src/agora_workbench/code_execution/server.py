@@ -28,6 +28,7 @@ from .features.mcp_servers import McpServersFeature
 from .features.notebook import NotebookFeature
 from .features.packages import PackagesFeature
 from .mcp_tools import batches, execute, sessions
+from .mcp_tools.timeouts import state_timeouts
 from .sessions import SessionManager
 
 
@@ -81,12 +82,11 @@ class CodeExecutionServer(BaseMCPServer):
         self.server_config = server_config
         self.session_manager = session_manager or SessionManager()
         self.working_dir = Path(working_dir) if working_dir else None
-        self.max_timeout = server_config.max_timeout
-        self.default_timeout = server_config.default_timeout
         self.core = core = Core(self, state_dir, Path(home).resolve() if home else _program_folder())
         self.__execute_tool = execute.register(core)
         sessions.register(core)
-        batches.register(core)
+        self.__batch_tool = batches.register(core)
+        self.__state_timeouts()
         discovery = DiscoveryFeature(
             core, tool_registry=tool_registry, tool_search_backend=tool_search_backend, skills=skills, states=states
         )
@@ -100,6 +100,26 @@ class CodeExecutionServer(BaseMCPServer):
         core.features.append(ActivityFeature(core))
         self.__execute_tool.description = execute.describe(core)
         self.__running = AsyncExitStack()
+
+    @property
+    def max_timeout(self) -> int:
+        """That of `server_config`. Assigning it changes the limit for later calls."""
+        return self.server_config.max_timeout
+
+    @max_timeout.setter
+    def max_timeout(self, seconds: int) -> None:
+        self.server_config.max_timeout = seconds
+        self.__state_timeouts()
+
+    @property
+    def default_timeout(self) -> int:
+        """That of `server_config`, and likewise assignable."""
+        return self.server_config.default_timeout
+
+    @default_timeout.setter
+    def default_timeout(self, seconds: int) -> None:
+        self.server_config.default_timeout = seconds
+        self.__state_timeouts()
 
     def get_tool_name(self) -> str:
         """The name of the tool that runs code."""
@@ -119,8 +139,10 @@ class CodeExecutionServer(BaseMCPServer):
 
     async def get_python_executable(self) -> Path:
         """The kernel environment's interpreter. The environment is built first if need be."""
-        await build_environment(self.server_config, extra_requirements=self.core.plan().requirements)
-        return self.server_config.get_python_path()
+        built = await build_environment(self.server_config, extra_requirements=self.core.plan().requirements)
+        # This path outlasts a rebuild, but it is not made in a `build_dir` that holds other files.
+        usual = self.server_config.get_python_path()
+        return usual if usual.parent.resolve() == built.python.parent.resolve() else built.python
 
     async def warm(self) -> None:
         """Build the environment and fetch the assets, without serving and without starting sidecars."""
@@ -143,6 +165,9 @@ class CodeExecutionServer(BaseMCPServer):
 
         if status := exit_status(run):
             sys.exit(status)
+
+    def __state_timeouts(self) -> None:
+        state_timeouts(self.server_config, self.__execute_tool, self.__batch_tool)
 
     async def _startup(self) -> None:
         await self.__running.enter_async_context(self.core.running())

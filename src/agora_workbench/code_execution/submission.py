@@ -58,6 +58,6 @@ def make_job(
         session_id=session.id,
         code=code,
         description=description[:MAX_DESCRIPTION_CHARACTERS],
-        timeout=min(timeout, core.server.max_timeout),
+        timeout=min(timeout, core.config.max_timeout),
         batch_id=batch_id,
     )

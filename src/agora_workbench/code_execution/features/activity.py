@@ -13,7 +13,6 @@ from ...activity_ui.events import Event
 from ...activity_ui.metrics import Reading
 from ...base.session_headers import DEFAULT_NAME, is_made_up
 from ...errors import WorkbenchError
-from ..session_choice import requested_name
 from .data import DataFeature
 from .feature import Feature
 from .notebook import NotebookFeature
@@ -61,10 +60,7 @@ class ActivityFeature(Feature):
         return {}
 
     async def _stop_batch(self, owner: str, session_id: str, batch_id: str) -> dict[str, Any]:
-        batch = self.core.sessions.of(owner).batch(batch_id)
-        if not batch.done.is_set():
-            batch.cancel()
-            self.core.emit("batch_cancelled", owner=owner, session_id=batch.session.id, batch_id=batch.id, success=True)
+        self.core.sessions.of(owner).batch(batch_id).cancel_for_owner()
         return {}
 
     async def _variables(self, owner: str, session_id: str, _: str) -> dict[str, Any]:
@@ -95,9 +91,8 @@ class ActivityFeature(Feature):
         """File a look-up under the session that the same caller's code would run in, if there is one yet."""
         if event.get("type") in _LOOK_UPS and not event.get("session_id") and self._is_running:
             with suppress(WorkbenchError):
-                name = requested_name() or DEFAULT_NAME
-                sessions = self.core.sessions.of(event["owner"]).list()
-                event["session_id"] = next((session.id for session in sessions if session.record.name == name), None)
+                session = self.core.current_session(event["owner"])
+                event["session_id"] = session and session.id
 
     async def _complete(self, events: list[Event]) -> None:
         for event in events:

@@ -13,8 +13,8 @@ from pydantic import ValidationError, validate_call
 
 from ...discovery.tool_search import ToolInfo
 from ...errors import ConfigError, WorkbenchError
-from ..catalog_tools import add_tools, hand_wired_catalog, on_hand_wiring, search_event
 from ..data_access.catalog.config import CatalogConfig, SourceConfig, find_catalog_config
+from ..mcp_tools.catalog import add_tools, hand_wired_catalog, on_hand_wiring, search_event
 from .discovery import DiscoveryFeature
 from .feature import Feature
 
@@ -39,7 +39,7 @@ class CatalogFeature(Feature):
         self._problem: ConfigError | None = None
         self._own: Catalog | None = None
         self._indexing: BackgroundIndex | None = None
-        self._offered: set[ToolInfo] = set()
+        self._offered: list[ToolInfo] = []
         self._private: list[Path] = []
         self._watch: PrivateWatch | None = None
         self._is_in_kernels = False
@@ -147,10 +147,7 @@ class CatalogFeature(Feature):
     def _turn_on(self) -> None:
         self._is_on = True
         if not hand_wired_catalog(self.core.mcp):
-            add_tools(self.core.mcp, self._ready_catalog, self._searched)
-
-    def _searched(self, fields: dict[str, Any]) -> None:
-        self.core.activity.publish_nowait({"type": "data_searched", **fields})
+            add_tools(self.core.mcp, self._ready_catalog, self.core.activity)
 
     async def _ready_catalog(self) -> Catalog:
         if self._is_on and not hand_wired_catalog(self.core.mcp):
@@ -169,8 +166,8 @@ class CatalogFeature(Feature):
             for library in config.libraries
         ]
         if entries := [entry for entry in entries if entry not in self._offered]:
-            self._offered.update(entries)
-            self.core.feature(DiscoveryFeature).add_searchable(entries)
+            self._offered += entries
+            self.core.feature(DiscoveryFeature).set_searchable(self, self._offered)
 
     def _registered_late(self, catalog: Catalog) -> None:
         logger.warning(

@@ -89,7 +89,7 @@ class DataFeature(Feature):
         readable = [real_path(path) for path in self.core.config.sandbox.readable_paths]
         # Other servers keep their users' sessions beside ours.
         neighbours = None if real_path(plan.state_dir.parent) in readable else plan.state_dir.parent
-        stores = filter(None, [plan.state_dir, neighbours, plan.outputs_dir, plan.snapshots_dir])
+        stores = filter(None, [plan.state_dir, neighbours, plan.outputs_dir])
         hidden = [*plan.hidden, *stores, *map(Path, _SYSTEM_FOLDERS)]
         self._data.reach = replace(self._data.reach, readable=readable, hidden=[real_path(path) for path in hidden])
         self._links.store.check_format()

@@ -57,6 +57,7 @@ class DiscoveryFeature(Feature):
         self._given_backend = tool_search_backend
         self._finder: ToolFinder | None = None
         self._index_is_current = False
+        self._given_by: dict[Feature, list[ToolInfo]] = {}
         self._searchable: dict[str, ToolInfo] = {}
         self._unavailable: dict[str, str] = {}
         self._plan: KernelPlan | None = None
@@ -65,9 +66,10 @@ class DiscoveryFeature(Feature):
         self._expects_more = any(source.awaits_environment or source.variables for source in self._tools.sources)
         self._register_tools()
 
-    def add_searchable(self, tools: Iterable[ToolInfo]) -> None:
-        """Let search find things that are not domain tools. An empty list only makes sure that search is offered."""
-        self._searchable |= {tool.name: tool for tool in tools}
+    def set_searchable(self, source: Feature, tools: Iterable[ToolInfo]) -> None:
+        """Let search find things that are not domain tools, in place of those that `source` gave before."""
+        self._given_by[source] = list(tools)
+        self._searchable = {tool.name: tool for given in self._given_by.values() for tool in given}
         self._index_is_current, self._expects_more = False, True
         self._register_tools()
 
@@ -77,7 +79,8 @@ class DiscoveryFeature(Feature):
     @asynccontextmanager
     async def running(self, plan: KernelPlan) -> AsyncIterator[None]:
         self._plan = plan
-        await anyio.to_thread.run_sync(self._tools.read_installed, plan.config.get_build_dir())
+        if plan.environment_dir:
+            await anyio.to_thread.run_sync(self._tools.read_installed, plan.environment_dir)
         self._register_tools()
         if self.tool_registry.tools or self._tools.has_variables:
             plan.extensions["tools"] = self._tools.kernel_settings()
@@ -97,7 +100,7 @@ class DiscoveryFeature(Feature):
         self._unavailable = {str(name): str(reason) for name, reason in report.get("failed", {}).items()}
         self._tools.add_found(report.get("found", ()))
         self._register_tools()
-        with_catalog = self._plan is not None and "catalog" in self._plan.extensions
+        with_catalog = self._plan is not None and self._plan.extensions["catalog"]["offered"]
         helpers = [*HELPERS, *(CATALOG_HELPERS if with_catalog else ()), *self.core.config.mcp_servers]
         readable = [*map(Path, self.core.config.sandbox.readable_paths), *(self._plan.readable if self._plan else ())]
         for problem in self._tools.problems(helpers, readable):

@@ -43,7 +43,8 @@ class McpServersFeature(Feature):
         self._settings = {names[name]: entry for name, entry in settings.items()}
         core.answer("mcp_call", self._call)
         core.answer("mcp_list", self._list)
-        core.feature(DiscoveryFeature).add_searchable([])
+        # So that the search tool is offered from the start.
+        core.feature(DiscoveryFeature).set_searchable(self, [])
 
     @asynccontextmanager
     async def running(self, plan: KernelPlan) -> AsyncIterator[None]:
@@ -84,7 +85,7 @@ class McpServersFeature(Feature):
 
     def _offer_tools(self) -> None:
         tools = [info for client in self._clients.values() for info in client.tool_infos(self.core.config.name)]
-        self.core.feature(DiscoveryFeature).add_searchable(tools)
+        self.core.feature(DiscoveryFeature).set_searchable(self, tools)
 
     async def _call(self, session: Session, args: dict[str, Any]) -> Any:
         client, tool, arguments = self._client(args), args.get("tool"), args.get("arguments")

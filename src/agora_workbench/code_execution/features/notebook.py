@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ValidationError
 
+from ...auth import current_caller
 from ...errors import WorkbenchError
 from ..hosts.report import Name, Names
+from ..mcp_tools.execute import SessionId
 from ..sessions.notebook import build_notebook
 from .feature import Feature
 
@@ -32,9 +34,10 @@ class NotebookFeature(Feature):
         super().__init__(core)
 
         @core.tool(f"{core.config.name}_export_session", "Save a session as a Jupyter notebook among its output files.")
-        async def export_session(session_id: str) -> dict[str, Any]:
-            name = await self.export(await core.session_for(session_id))
-            return {"success": True, "name": name, "session_id": session_id}
+        async def export_session(session_id: SessionId = None) -> dict[str, Any]:
+            session = core.existing_session(session_id)
+            session.touch(current_caller())
+            return {"success": True, "name": await self.export(session), "session_id": session.id}
 
     async def export(self, session: Session) -> str:
         """Write the notebook, and return its name among the session's outputs."""

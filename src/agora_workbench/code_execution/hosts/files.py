@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ...media_types import guess_media_type
+from ..ids import kind_of
 from .interface import Area, FileInfo, Place, SessionFileError
 from .sandbox import SandboxFolders
 
@@ -113,7 +114,9 @@ class SessionFiles:
         with contextlib.suppress(SessionFileError), self._parent(place, area, name) as (folder, leaf):
             os.unlink(leaf, dir_fd=folder)
 
-    def scan(self, place: Place, area: Area, at_most: int = MAX_LISTED_FILES) -> tuple[Listing, bool]:
+    def scan(
+        self, place: Place, area: Area, at_most: int = MAX_LISTED_FILES, *, with_batches: bool = True
+    ) -> tuple[Listing, bool]:
         """An area's files, and whether that is all of them: it stops after `at_most` entries."""
         listing: Listing = {}
 
@@ -129,6 +132,8 @@ class SessionFiles:
                         if entry.is_file(follow_symlinks=False):
                             status = entry.stat(follow_symlinks=False)
                             listing[prefix + entry.name] = (status.st_size, status.st_mtime_ns)
+                        elif not (with_batches or prefix) and kind_of(entry.name) == "b":
+                            continue
                         elif entry.is_dir(follow_symlinks=False) and prefix.count("/") < MAX_DEPTH:
                             with _closing(os.open(entry.name, _FOLDER, dir_fd=folder)) as inner:
                                 visit(inner, f"{prefix}{entry.name}/")

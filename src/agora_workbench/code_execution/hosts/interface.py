@@ -64,15 +64,13 @@ class KernelPlan:
     # The folder of the server's program or `workbench.yaml`.
     home: Path
     id_prefix: str = ""
-    # Default: a folder in `state_dir`.
-    snapshots_dir: Path | None = None
     authenticated: bool = False
     fetchers: Sequence[Any] = ()
     working_dir: Path | None = None
     # Installed into the environment beside the configured dependencies.
     requirements: list[str] = field(default_factory=list)
-    # Imported by the template beside the default preloads.
-    preload: list[str] = field(default_factory=list)
+    # The built environment's folder, once the host is warm. A cluster's server has one only if it needs one.
+    environment_dir: Path | None = None
     # Files and folders that every session may read, and paths beneath them that none may.
     readable: list[Path] = field(default_factory=list)
     hidden: list[Path] = field(default_factory=list)
@@ -168,8 +166,11 @@ class HostListener(Protocol):
 class KernelHost(Protocol):
     """Environments, sandboxes, kernels and session files, on this machine or on others."""
 
-    async def warm(self, plan: KernelPlan, *, serving: bool = False) -> None:
-        """Build the environment and fetch the assets. When `serving`, only as `auto_build` and `auto_provision` say."""
+    async def warm(self, plan: KernelPlan, *, serving: bool = False) -> Path | None:
+        """Build the environment and fetch the assets. When `serving`, only as `auto_build` and `auto_provision` say.
+
+        Returns the environment's folder, if there is one on this machine.
+        """
 
     def running(self, plan: KernelPlan, listener: HostListener) -> AbstractAsyncContextManager[None]:
         """After `warm`: start the sidecars and the template. Leaving the context ends every process."""

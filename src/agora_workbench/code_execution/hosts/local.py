@@ -26,6 +26,7 @@ from .interface import (
     Outcome,
     Place,
 )
+from .layout import Layout
 from .local_kernels import LocalKernels
 from .memory import available_share
 from .packages import install_layer
@@ -59,28 +60,30 @@ class LocalKernelHost:
     def __init__(self) -> None:
         self._reports: dict[str, Any] = {}
 
-    async def warm(self, plan: KernelPlan, *, serving: bool = False) -> None:
+    async def warm(self, plan: KernelPlan, *, serving: bool = False) -> Path:
         config = plan.config
         self.environment = await build_environment(config, extra_requirements=plan.requirements, warming=not serving)
         if config.assets and (config.auto_provision or not serving):
             await provision_assets(config.assets, plan.asset_dir, fetchers=plan.fetchers)
+        return self.environment.prefix
 
     @contextlib.asynccontextmanager
     async def running(self, plan: KernelPlan, listener: HostListener) -> AsyncIterator[None]:
         config, environment = plan.config, self.environment
         self._plan = plan
-        self._files = SessionFiles(plan.state_dir / "sandboxes", plan.outputs_dir)
-        self._snapshots = SnapshotStore(plan.snapshots_dir or plan.state_dir / "snapshots")
+        layout = Layout(plan)
+        self._files, self._snapshots = layout.files, layout.snapshots
         async with contextlib.AsyncExitStack() as stack:
             assets = [plan.asset_dir / asset.destination for asset in config.assets]
             readable = [*environment.readable, *plan.readable, *filter(Path.exists, assets)]
+            outputs = [] if plan.outputs_dir.is_relative_to(plan.state_dir) else [plan.outputs_dir]
             self._isolation = await stack.enter_async_context(
                 Isolation.open(
                     config.sandbox,
                     authenticated=plan.authenticated,
                     python=environment.python,
                     readable=[*readable, *([plan.working_dir] if plan.working_dir else [])],
-                    hidden=[*plan.hidden, *_stores_outside_state(plan)],
+                    hidden=[*plan.hidden, *outputs],
                     state_dir=plan.state_dir,
                     sidecars=[(sidecar.host, sidecar.port) for sidecar in config.sidecars],
                 )
@@ -214,6 +217,8 @@ class LocalKernelHost:
                     if (room := room - len(chunk)) < 0:
                         raise DiskLimitError(self._isolation.limit_message("disk"))
                     await asyncio.to_thread(file.write, chunk)
+            if area == "outputs":
+                self._kernels.note_output(place, name)
         return self._files.path(place, area, name)
 
     async def share_file(self, place: Place, source: Path, name: str) -> str:
@@ -240,8 +245,3 @@ class LocalKernelHost:
         for module, error in {**template.get("failed_preloads", {}), **hello.get("failed_preloads", {})}.items():
             named = module in (plan.config.preload or ())
             logger.log(logging.WARNING if named else logging.INFO, "Cannot preload %s: %s", module, error)
-
-
-def _stores_outside_state(plan: KernelPlan) -> list[Path]:
-    folders = filter(None, [plan.outputs_dir, plan.snapshots_dir])
-    return [folder for folder in folders if not folder.is_relative_to(plan.state_dir)]

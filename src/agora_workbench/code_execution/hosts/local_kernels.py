@@ -7,13 +7,25 @@ import logging
 import os
 import time
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, get_args
 
 from pydantic import ValidationError
 
 from ...tasks import Tasks
 from .files import Listing, SessionFiles, file_info
-from .interface import Area, Cell, FileInfo, HostListener, KernelDiedError, KernelError, KernelExit, Outcome, Place
+from .interface import (
+    Area,
+    Cell,
+    FileInfo,
+    HostListener,
+    KernelDiedError,
+    KernelError,
+    KernelExit,
+    Outcome,
+    Place,
+    SessionFileError,
+)
 from .kernel import Kernel
 from .report import CellReport
 from .sandbox import Entry, Isolation, Sandbox
@@ -46,6 +58,7 @@ class _Member:
     place: Place
     family: _Family
     gone: asyncio.Task[KernelExit] | None = None
+    # The output files that no cell need report. A kernel shares it with its standby.
     outputs: Listing = field(default_factory=dict)
     next_cell: int = 1
 
@@ -173,6 +186,14 @@ class LocalKernels:
         outcome.files = await self._changed_outputs(member)
         return outcome
 
+    def note_output(self, place: Place, name: str) -> None:
+        """The server has written this file, so it is not the next cell's."""
+        with contextlib.suppress(SessionFileError):
+            file = self._files.stat(place, "outputs", name)
+            for member in self._members.values():
+                if member.place == place:
+                    member.outputs[file.name] = (file.size_bytes, file.modified_ns)
+
     def peek(self, kernel_id: str) -> tuple[str, str]:
         if kernel_id not in self._members:
             return "", ""
@@ -256,14 +277,18 @@ class LocalKernels:
         return {area: self._files.path(place, area) for area in get_args(Area)}
 
     async def _scan(self, place: Place) -> Listing:
-        listing, complete = self._files.scan(place, "outputs", _QUICK_SCAN)
-        return listing if complete else (await asyncio.to_thread(self._files.scan, place, "outputs"))[0]
+        # A batch's files are its inputs' to report, and may appear during any cell.
+        scan = partial(self._files.scan, place, "outputs", with_batches=False)
+        listing, complete = scan(_QUICK_SCAN)
+        return listing if complete else (await asyncio.to_thread(scan))[0]
 
     async def _changed_outputs(self, member: _Member) -> list[FileInfo]:
-        before, member.outputs = member.outputs, await self._scan(member.place)
-        if before == member.outputs:
+        known, found = member.outputs, await self._scan(member.place)
+        if known == found:
             return []
-        changed = sorted(item for item in member.outputs.items() if before.get(item[0]) != item[1])
+        changed = sorted(item for item in found.items() if known.get(item[0]) != item[1])
+        known.clear()
+        known.update(found)
         return [file_info(name, size) for name, (size, _) in changed]
 
 

@@ -21,13 +21,13 @@ _CHUNK = 2**20
 
 class SnapshotStore:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
 
     def path(self, snapshot_id: str) -> Path:
-        return self._folder / f"{snapshot_id}.snapshot"
+        return self.folder / f"{snapshot_id}.snapshot"
 
     def remove_all_but(self, prefix: str, snapshot_ids: set[str]) -> None:
-        for file in self._folder.glob(f"{prefix}-*"):
+        for file in self.folder.glob(f"{prefix}-*"):
             if file.suffix == ".partial" or file.stem not in snapshot_ids:
                 file.unlink(missing_ok=True)
 
@@ -35,7 +35,7 @@ class SnapshotStore:
         partial = self.path(snapshot_id).with_suffix(".partial")
         answered = threading.Event()
         try:
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with open(partial, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
                 source, sink = os.pipe()
                 if sys.platform == "linux":

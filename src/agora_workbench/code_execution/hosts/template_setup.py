@@ -6,6 +6,7 @@ import platformdirs
 
 from ..environments import Environment
 from .interface import KernelPlan
+from .sandbox.policy import TEMPLATE_HOME
 from .template import Step
 
 _DEFAULTS = {
@@ -34,7 +35,7 @@ def activation(plan: KernelPlan, environment: Environment, path: str | None) -> 
 
 
 def template_env(plan: KernelPlan, environment: Environment, allowed: dict[str, str]) -> dict[str, str]:
-    home = plan.state_dir / "template-home"
+    home = plan.state_dir / TEMPLATE_HOME
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     return {
         **_DEFAULTS,
@@ -49,7 +50,7 @@ def template_env(plan: KernelPlan, environment: Environment, allowed: dict[str, 
 
 def template_steps(plan: KernelPlan, environment: Environment) -> list[Step]:
     named = plan.config.preload
-    modules = dict.fromkeys(named if named is not None else [*environment.modules, *plan.preload])
+    modules = dict.fromkeys(named if named is not None else environment.modules)
     steps: list[Step] = []
     for module in modules:
         steps.append({"kind": "preload", "name": module, "optional": named is None})

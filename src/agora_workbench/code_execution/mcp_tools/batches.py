@@ -1,13 +1,14 @@
 """Tools that map code over many inputs."""
 
-import keyword
 from dataclasses import replace
 from typing import Annotated, Any
 
+from fastmcp.tools import Tool
 from pydantic import Field
 
 from ...auth import current_caller
 from ..core import Core
+from ..data_access.sending import is_variable_name
 from ..ids import new_id
 from ..sessions.batch import RESULTS_BUDGET, Batch, Pools
 from ..sessions.deadline import GRACE_S
@@ -15,6 +16,7 @@ from ..sessions.errors import SessionError
 from ..sessions.job import Job
 from ..submission import check_request, make_job, prepare_cell
 from .execute import SessionId, Wait
+from .registration import register_tool
 from .replies import MAX_REPLY_BYTES, fit, result_fields, to_json, wire_size
 from .waiting import MAX_WAIT_S, wait_with_progress
 
@@ -25,10 +27,10 @@ _EXECUTION_BYTES = 200_000
 
 # Without `fail_fast`, a long list of plain values is refused with a paragraph for each.
 Inputs = Annotated[list[dict[str, Any]], Field(fail_fast=True)]
-Timeout = Annotated[int, Field(description="Seconds for each input.")]
 
 
-def register(core: Core) -> None:
+def register(core: Core) -> Tool:
+    """Returns the tool that starts a batch."""
     n = core.config.name
     pools = Pools(core.settings.parallel_limit)
 
@@ -58,7 +60,7 @@ def register(core: Core) -> None:
     async def parallel_execute(
         code: str,
         inputs: Inputs,
-        timeout: Timeout = 3600,
+        timeout: int = 3600,
         result_variable: str = "result",
         execution_session_id: SessionId = None,
     ) -> dict[str, Any]:
@@ -67,18 +69,22 @@ def register(core: Core) -> None:
     async def parallel_execute_on_cluster(
         code: str,
         inputs: Inputs,
-        timeout: Timeout = 3600,
+        timeout: int = 3600,
         result_variable: str = "result",
         execution_session_id: SessionId = None,
         rerun_if_node_dies: Annotated[bool, Field(description="Only for code that is safe to run twice.")] = False,
     ) -> dict[str, Any]:
         return await start(code, inputs, timeout, result_variable, execution_session_id, rerun_if_node_dies)
 
-    core.tool(
+    tool = register_tool(
+        core.server,
+        parallel_execute if core.config.kernel_host == "local" else parallel_execute_on_cluster,
         f"{n}_parallel_execute",
         "Run code once for each input, in parallel, each in its own copy of your session. An input's keys become "
         "variables; the code sets result_variable. Returns a batch_id to check.",
-    )(parallel_execute if core.config.kernel_host == "local" else parallel_execute_on_cluster)
+        read_only=False,
+        destructive=False,
+    )
 
     @core.tool(
         f"{n}_check_batch",
@@ -95,17 +101,18 @@ def register(core: Core) -> None:
     @core.tool(f"{n}_cancel_batch", "Stop a batch. Finished results are kept.", destructive=True)
     async def cancel_batch(batch_id: str) -> dict[str, Any]:
         batch = core.sessions.of(current_caller().identity).batch(batch_id)
-        batch.cancel()
+        batch.cancel_for_owner()
         await _wait(batch, GRACE_S + 5)
-        core.emit("batch_cancelled", session_id=batch.session.id, batch_id=batch.id, success=True)
         return _page(batch, 0)
+
+    return tool
 
 
 def _check_inputs(inputs: list[dict[str, Any]], result_variable: str) -> None:
     if not 0 < len(inputs) <= MAX_INPUTS:
         raise SessionError(f"Give 1 to {MAX_INPUTS:,} inputs, not {len(inputs):,}. One input can hold many items.")
     for name in {result_variable, *(key for variables in inputs for key in variables)}:
-        if not name.isidentifier() or keyword.iskeyword(name):
+        if not is_variable_name(name):
             raise SessionError(f"{name[:100]!r} cannot be a Python variable. Rename it.")
 
 

@@ -13,7 +13,7 @@ from ..code_execution_models import CodeExecutionResult
 from ..core import Core
 from ..sessions.deadline import GRACE_S
 from ..sessions.job import Job
-from ..submission import check_request, make_job, prepare_cell
+from ..submission import MAX_DESCRIPTION_CHARACTERS, check_request, make_job, prepare_cell
 from .registration import register_tool
 from .replies import failure, job_reply, result_fields, to_json
 from .waiting import MAX_WAIT_S, wait_for_job
@@ -47,7 +47,7 @@ def register(core: Core) -> Tool:
     async def execute(
         code: str,
         description: Annotated[str, Field(description="What the code does, for people watching.")] = "",
-        timeout: Annotated[int, Field(description=f"Seconds, at most {config.max_timeout}.")] = config.default_timeout,
+        timeout: int = Field(default_factory=lambda: config.default_timeout),
         execution_session_id: SessionId = None,
         background: Annotated[bool, Field(description="Return a job_id at once.")] = False,
     ) -> ToolResult:
@@ -98,7 +98,9 @@ def _plain(payload: dict[str, Any]) -> ToolResult:
 
 def _refusal(core: Core, error: Exception, code: str, description: str, session_id: str | None) -> ToolResult:
     payload = {
-        **CodeExecutionResult(description=description[:2000], error_type="invalid_request").model_dump(),
+        **CodeExecutionResult(
+            description=description[:MAX_DESCRIPTION_CHARACTERS], error_type="invalid_request"
+        ).model_dump(),
         **failure(error),
     }
     fields = {key: payload[key] for key in ("description", "success", "error", "error_type")}

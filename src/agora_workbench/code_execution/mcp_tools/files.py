@@ -33,7 +33,9 @@ def register(core: Core, sender: Sender, links: Links) -> None:
         to: Annotated[str, Field(description="A destination, or a tag with a name: <gui>table.csv</gui>.")],
         name: Annotated[str, Field(description="The name there. Default: data_ref.")] = "",
         path: Annotated[str, Field(description="As name; may have folders.")] = "",
-        session_id: Annotated[str, Field(description="For a peer: the session there.")] = "",
+        session_id: Annotated[
+            str, Field(description="For a peer, the session there; else as execution_session_id.")
+        ] = "",
         execution_session_id: SessionId = None,
     ) -> dict[str, Any]:
         return await sender.send(data_ref, to, path or name, session_id, execution_session_id)

@@ -7,6 +7,7 @@ from ...auth import current_caller
 from ..core import Core
 from ..sessions.errors import SessionNotFound
 from ..sessions.owned import OwnedSessions
+from .execute import SessionId
 
 MAX_LISTED_SESSIONS = 1000
 
@@ -20,16 +21,22 @@ def register(core: Core) -> None:
     @core.tool(f"{n}_list_sessions", "List your sessions, most recently used first.", read_only=True)
     async def list_sessions(summary_only: bool = True) -> dict[str, Any]:
         sessions = sorted(mine().list(), key=lambda session: -session.record.last_used_at)
-        listed = [session.describe(full=not summary_only) for session in sessions[:MAX_LISTED_SESSIONS]]
+        current = core.current_session(current_caller().identity)
+        listed = [
+            {**session.describe(full=not summary_only), **({"current": True} if session is current else {})}
+            for session in sessions[:MAX_LISTED_SESSIONS]
+        ]
         return {"success": True, "count": len(sessions), "sessions": listed}
 
     @core.tool(f"{n}_get_session_info", "Get a session's status and age.", read_only=True)
-    async def get_session_info(session_id: str) -> dict[str, Any]:
-        return {"success": True, "session": mine().get(session_id).describe(full=True)}
+    async def get_session_info(session_id: SessionId = None) -> dict[str, Any]:
+        return {"success": True, "session": core.existing_session(session_id).describe(full=True)}
 
     @core.tool(f"{n}_inspect_session", "List a session's variables. Answers at once while it is busy.", read_only=True)
-    async def inspect_session(session_id: str) -> dict[str, Any]:
-        return {"success": True, **await (await core.session_for(session_id)).inspect()}
+    async def inspect_session(session_id: SessionId = None) -> dict[str, Any]:
+        session = core.existing_session(session_id)
+        session.touch(current_caller())
+        return {"success": True, **await session.inspect()}
 
     @core.tool(
         f"{n}_new_session",

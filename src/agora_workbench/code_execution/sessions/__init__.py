@@ -1,9 +1,8 @@
 """Sessions: an owner, an id, a history, and a kernel or a snapshot of one."""
 
 from ...auth import get_current_user_identity
-from .config import SessionConfig, SessionContext
+from .config import SessionConfig, SessionContext, SessionManager
 from .errors import MaxSessionsReachedError, SessionNotFound
-from .manager import SessionManager
 
 __all__ = [
     "MaxSessionsReachedError",

@@ -100,6 +100,14 @@ class Batch:
         self._waiting.clear()
         self._changed.set()
 
+    def cancel_for_owner(self) -> None:
+        """Cancel at its owner's wish, and put that on record unless it came too late."""
+        if self.counts()["running"]:
+            self.cancel()
+            self._services.emit(
+                "batch_cancelled", owner=self.owner, session_id=self.session.id, batch_id=self.id, success=True
+            )
+
     async def _run(self) -> None:
         cluster = self._services.cluster
         try:

@@ -48,3 +48,10 @@ class SessionConfig:
         for name, value in vars(self).items():
             if isinstance(value, int | float) and name != "rollback" and not value > 0:
                 raise ConfigError(f"sessions.{name} must be greater than 0, not {value}.")
+
+
+class SessionManager:
+    """Pass one to `CodeExecutionServer` to choose its `SessionConfig`."""
+
+    def __init__(self, config: SessionConfig | None = None) -> None:
+        self.config = config or SessionConfig()

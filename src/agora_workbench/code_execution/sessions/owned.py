@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from ...auth import Caller
 from ..hosts.interface import Place
-from ..ids import new_id
+from ..ids import kind_of, new_id
 from . import notices
 from .batch import Batch
 from .errors import MaxSessionsReachedError, SessionBusyError, SessionNotFound
@@ -50,17 +50,24 @@ class OwnedSessions:
             "List your sessions, or leave the id out to use your current one."
         )
 
+    def find_named(self, name: str) -> Session | None:
+        return self._named.get(name)
+
     def job(self, job_id: str) -> Job:
         if job := self._jobs.get(job_id):
             return job
         for holder in (*self._sessions.values(), *self._batches.values()):
             if job := next((job for job in holder.jobs if job.id == job_id), None):
                 return job
+        if kind_of(job_id) == "b":
+            raise SessionNotFound(f"{job_id} is a batch's id, not a job's. Use the check_batch or cancel_batch tool.")
         raise SessionNotFound(f"Job {job_id[:100]!r} was not found. Results are kept for an hour, and until a restart.")
 
     def batch(self, batch_id: str) -> Batch:
         if batch := self._batches.get(batch_id):
             return batch
+        if kind_of(batch_id) == "j":
+            raise SessionNotFound(f"{batch_id} is a job's id, not a batch's. Use the check_job or cancel_job tool.")
         raise SessionNotFound(
             f"Batch {batch_id[:100]!r} was not found. Results are kept for an hour, and until a restart."
         )
@@ -73,14 +80,14 @@ class OwnedSessions:
         self._jobs[job.id] = job
         _forget_old(self._jobs, KEPT_JOBS)
 
-    async def start_batch(self, batch: Batch, workers: int) -> None:
+    async def start_batch(self, batch: Batch, cores: int) -> None:
         if len(self.running_batches()) >= MAX_RUNNING_BATCHES:
             raise SessionBusyError(f"You have {MAX_RUNNING_BATCHES} batches running. Wait for one, or cancel one.")
         batch.session.check_free()
         self._batches[batch.id] = batch
         _forget_old(self._batches, KEPT_BATCHES)
         try:
-            await self._services.tasks.finish(batch.start(workers))
+            await self._services.tasks.finish(batch.start(cores))
         except BaseException:
             batch.cancel()
             raise

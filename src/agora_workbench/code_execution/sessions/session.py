@@ -28,7 +28,7 @@ INSPECT_TIMEOUT_S = 10
 CONNECTION_PREFIX = "\0connection:"
 
 _VARIABLES = TypeAdapter(dict[str, Variable])
-_SEVERITY = get_args(VariablesState)
+_SEVERITY: tuple[VariablesState, ...] = get_args(VariablesState)
 
 
 class Session:

@@ -6,24 +6,15 @@ import os
 from collections.abc import AsyncGenerator, AsyncIterator
 from pathlib import Path
 
-from ..files import Listing, SessionFiles
+from ..files import Listing
 from ..interface import Area, KernelPlan, Place, SessionFileError
+from ..layout import Layout
 from ..local import LocalKernelHost
-from ..snapshots import SnapshotStore
 from . import trees
 from .messages import Holdings
 
 # The server leaves this file in a shared store. A node that cannot see it has only a folder of the same name.
 STORE_MARKER = ".shared"
-
-
-class Layout:
-    """Where things lie. It is the same on every node, so paths in a snapshot stay true when it moves."""
-
-    def __init__(self, plan: KernelPlan) -> None:
-        self.files = SessionFiles(plan.state_dir / "sandboxes", plan.outputs_dir)
-        self.snapshots_dir = plan.snapshots_dir or plan.state_dir / "snapshots"
-        self.snapshots = SnapshotStore(self.snapshots_dir)
 
 
 class Disk:
@@ -39,7 +30,7 @@ class Disk:
             for folder in self._files.sandboxes_dir.glob(f"{self._prefix}-*"):
                 with contextlib.suppress(FileNotFoundError):
                     sandboxes[folder.name] = folder.stat().st_mtime
-            return Holdings(sandboxes, {file.stem for file in self._layout.snapshots_dir.glob(f"{self._prefix}-*")})
+            return Holdings(sandboxes, {file.stem for file in self._layout.snapshots.folder.glob(f"{self._prefix}-*")})
 
         return await asyncio.to_thread(look)
 

@@ -16,7 +16,7 @@ from typing import Any
 from ....errors import WorkbenchError
 from ..files import Listing
 from ..interface import Area, Cell, KernelPlan, NodeDiedError, Outcome, Output, Place, SessionFileError
-from .disk import Layout
+from ..layout import Layout
 from .homes import Homes
 from .node import Node
 

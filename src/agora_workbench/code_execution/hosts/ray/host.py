@@ -69,16 +69,17 @@ class RayKernelHost:
     def has_shared_store(self) -> bool:
         return self._config.shared_store is not None
 
-    async def warm(self, plan: KernelPlan, *, serving: bool = False) -> None:
-        config = plan.config
+    async def warm(self, plan: KernelPlan, *, serving: bool = False) -> Path | None:
+        config, environment = plan.config, None
         exposure.check_settings(config.sandbox)
         # The server reads the signatures of packaged tools from a copy of the environment.
         if plan.requirements or not all(os.path.exists(plan.home / entry) for entry in config.tools):
-            await build_environment(config, extra_requirements=plan.requirements, warming=not serving)
+            environment = await build_environment(config, extra_requirements=plan.requirements, warming=not serving)
         # A serving node prepares itself when it joins.
         if not serving:
             async with connected(self._config.address):
                 await Membership(self._plan_for_nodes(plan), self._config.resources).warm()
+        return environment and environment.prefix
 
     @contextlib.asynccontextmanager
     async def running(self, plan: KernelPlan, listener: HostListener) -> AsyncIterator[None]:
@@ -276,7 +277,7 @@ class RayKernelHost:
         except OSError as error:
             raise ConfigError(f"Cannot write to {store}: {error.strerror}. Mend `kernel_host.shared_store`.") from error
         hidden = [*plan.hidden, plan.state_dir]
-        return replace(plan, state_dir=store, outputs_dir=store / "outputs", snapshots_dir=None, hidden=hidden)
+        return replace(plan, state_dir=store, outputs_dir=store / "outputs", hidden=hidden)
 
     async def _home(self, place: Place) -> Node:
         # A guest never moves.

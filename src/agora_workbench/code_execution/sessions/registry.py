@@ -25,18 +25,18 @@ _TIDY_EVERY_S = 5
 RequestHandler = Callable[[Session, dict[str, Any]], Awaitable[Any]]
 
 
-class SessionManager:
-    """Pass one to `CodeExecutionServer` to choose its `SessionConfig`. Its methods are not public."""
+class SessionRegistry:
+    """Also the host's listener."""
 
     services: Services
     _saving: asyncio.Semaphore
 
-    def __init__(self, config: SessionConfig | None = None) -> None:
-        self.config = config or SessionConfig()
+    def __init__(self, config: SessionConfig) -> None:
+        self.config = config
         self.request_handlers: dict[str, RequestHandler] = {}
         self.on_deleted: list[Callable[[Session], Awaitable[None]]] = []
         self._owners: dict[str, OwnedSessions] = {}
-        self._resting: set[Session] = set()
+        self._hibernating: set[Session] = set()
 
     def of(self, owner: str) -> OwnedSessions:
         if owner not in self._owners:
@@ -112,37 +112,37 @@ class SessionManager:
             owned.forget_old_results()
             for session in owned.list():
                 unused_s = now - session.record.last_used_at
-                if not session.is_idle or session in self._resting:
+                if not session.is_idle or session in self._hibernating:
                     continue
                 if unused_s > config.retention_hours * 3600:
                     if not owned.running_batches(session):
                         await owned.delete(session, "expired")
-                elif unused_s > config.timeout_minutes * 60 and self._may_rest(session):
-                    self._resting.add(session)
-                    self.services.tasks.start(self._rest(session))
-        if self._with_spare_copy() and await self.services.host.memory_pressure():
-            live = self._with_spare_copy()
+                elif unused_s > config.timeout_minutes * 60 and self._may_hibernate(session):
+                    self._hibernating.add(session)
+                    self.services.tasks.start(self._hibernate(session))
+        if self._with_standby() and await self.services.host.memory_pressure():
+            live = self._with_standby()
             logger.warning("Memory is short, so %d sessions give up their rollback checkpoints.", len(live))
             for session in live:
                 await session.keeper.drop_standby()
         await self._limit_snapshots()
 
-    def _with_spare_copy(self) -> list[Session]:
+    def _with_standby(self) -> list[Session]:
         """Once a kernel has died, as it may when memory is short, its standby is all that is left."""
         live = self.services.capacity.live
         return [session for session in live if session.keeper.standby and session.keeper.kernel_id]
 
-    def _may_rest(self, session: Session) -> bool:
+    def _may_hibernate(self, session: Session) -> bool:
         return session in self.services.capacity.live and not session.keeper.is_unsaveable
 
-    async def _rest(self, session: Session) -> None:
+    async def _hibernate(self, session: Session) -> None:
         try:
             async with self._saving:
                 if session.is_idle and time.time() - session.record.last_used_at > self.config.timeout_minutes * 60:
                     with self.services.capacity.saving():
                         await session.hibernate()
         finally:
-            self._resting.discard(session)
+            self._hibernating.discard(session)
 
     async def _limit_snapshots(self) -> None:
         held = [(session, snapshot.size_bytes) for session in self._all() if (snapshot := session.record.snapshot)]
