@@ -12,11 +12,10 @@ from typing import Literal
 
 from .errors import DataAccessError
 
-FORMAT = 2
+FORMAT = 1
 MAX_LINKS_PER_SESSION = {"download": 10_000, "upload": 100}
 # A file that is sent again keeps its link while this much of the link's life is left.
 _REUSED_ABOVE = 0.99
-_FORMAT_1_LIFE_S = 7 * 86_400
 
 Kind = Literal["download", "upload"]
 
@@ -119,10 +118,8 @@ class LinkStore:
                 raise DataAccessError(
                     f"{self._file} has format {found}, from a newer Agora Workbench. Upgrade, or delete it."
                 )
-            expiry = int(time.time() + _FORMAT_1_LIFE_S)
-            upgrade = f"ALTER TABLE links ADD expires_at REAL NOT NULL DEFAULT {expiry};" if found == 1 else ""
             connection.executescript(
-                f"PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; BEGIN IMMEDIATE; {upgrade} {_SCHEMA} COMMIT;"
+                f"PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; BEGIN IMMEDIATE; {_SCHEMA} COMMIT;"
             )
             on_failure.pop_all()
         return connection
