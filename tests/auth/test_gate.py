@@ -80,9 +80,8 @@ async def test_routes_are_closed_unless_declared_open(team, method, path):
 
 
 async def test_a_token_opens_a_route_that_a_program_added(team):
-    _, http, server = team
+    _, http, _ = team
     assert (await http.get("/admin", headers={"Authorization": f"bearer  {TOKENS['bo']}"})).text == "bo"
-    assert ("/admin", ("GET", "HEAD"), False) in server.list_routes()
 
 
 async def test_open_routes_have_no_user(team):

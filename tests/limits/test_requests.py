@@ -82,6 +82,15 @@ def test_json_that_is_nested_too_deeply_is_a_parse_error(url, depth):
     assert (response.status_code, response.json()["error"]["code"]) == (400, -32700)
 
 
+async def test_headers_without_end_are_cut_off(url):
+    assert httpx2.get(f"{url}/health", headers={"X-Note": "a" * 200_000}, trust_env=False).status_code == 200
+    async with await anyio.connect_tcp("127.0.0.1", httpx2.URL(url).port) as stream:
+        await stream.send(b"GET /health HTTP/1.1\r\nX-Note: ".ljust(256 * 1024 + 1, b"a"))
+        assert (await stream.receive()).startswith(b"HTTP/1.1 431")
+        with pytest.raises(anyio.EndOfStream):
+            await stream.receive()
+
+
 async def test_batch_inputs_can_be_deep_or_large(agent):
     assert await results(agent, "result = len(str(x))", [{"x": nested(90)}, {"x": HUGE}]) == [180, len(HUGE)]
 
@@ -155,6 +164,7 @@ async def test_a_search_uses_the_start_of_a_long_query(agent, tool, hit):
         pytest.param(f"SELECT 'found' WHERE 7 IN ({', '.join(map(str, range(10_000)))})", "found", id="long list"),
         pytest.param(f"SELECT '{'x' * 100_000}'", "longer than 100,000 bytes", id="length"),
         pytest.param("SELECT " + "(" * 20_000 + "1" + ")" * 20_000, "SQL error", id="nesting"),
+        pytest.param("SELECT * FROM rain", "load a file in code", id="a file as a table"),
         pytest.param("SELECT zeroblob(1000000000)", "larger than 250,000 bytes", id="value"),
         pytest.param("WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT i FROM n", "10000 rows"),
     ],

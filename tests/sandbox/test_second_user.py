@@ -11,6 +11,7 @@ import httpx2
 import pytest
 
 from agora_workbench.auth import AuthSettings
+from agora_workbench.base.gate import is_open_route
 from agora_workbench.code_execution.data_access.publishers.peer import CONTENT_TYPE
 from agora_workbench.discovery.skills import discover_skills
 from tests.support.servers import connect, make_server
@@ -154,7 +155,7 @@ def requests_to(scene, path):
 
 
 async def test_no_route_serves_another_users_work_or_a_stranger(scene):
-    routes = [route for route in scene.server.list_routes() if route.path != "/mcp"]
+    routes = scene.server._all_routes()
     assert len(routes) >= 15
     async with httpx2.AsyncClient(base_url=scene.url, verify=False, trust_env=False, timeout=60) as http:
         assert (await http.post("/mcp")).status_code == 401
@@ -166,13 +167,13 @@ async def test_no_route_serves_another_users_work_or_a_stranger(scene):
 
         # Reading comes first, since her own timeline will show the ids in what she posts.
         for route in sorted(routes, key=lambda route: "GET" not in route.methods):
-            assert route.open == bool(re.fullmatch(OPEN_ROUTES, route.path)), route
+            assert is_open_route(route) == bool(re.fullmatch(OPEN_ROUTES, route.path)), route
             for method in set(route.methods) - {"HEAD"}:
                 assert method == "GET" or "{" in route.path or route.path == "/object-transfer/receive", (
                     f"Say in requests_to what Carol should {method} to {route.path}."
                 )
                 for path, options, refused in requests_to(scene, route.path):
-                    if not route.open:
+                    if not is_open_route(route):
                         assert (await http.request(method, path, **options)).status_code == 401, route
                     headers = {**options.pop("headers", {}), **bearer("carol")}
                     async with http.stream(method, path, headers=headers, **options) as response:

@@ -22,6 +22,9 @@ BACKLOG = 4096
 KEEP_ALIVE_S = 75
 # Most clients send their whole body before they read the answer, so a refused body is read on, up to this.
 MAX_REFUSED_BYTES = 2**30
+# httptools has no limit of its own, and its time grows with the square of a header's length.
+MAX_HEAD_BYTES = 256 * 1024
+_HEAD_TOO_LARGE = b"The URL and headers are too large. Send data in the body.\n"
 
 
 class Listener:
@@ -85,8 +88,24 @@ class Listener:
 
 class _BoundedProtocol(HttpToolsProtocol):
     _refused_bytes = 0
+    # What has come since a head ended or a body went on: another head, or else trailers.
+    _head_bytes = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._head_bytes += len(data)
+        super().data_received(data)
+        if self._head_bytes > MAX_HEAD_BYTES:
+            if self.cycle is None or self.cycle.response_complete:
+                head = f"HTTP/1.1 431 \r\nconnection: close\r\ncontent-length: {len(_HEAD_TOO_LARGE)}\r\n\r\n"
+                self.transport.write(head.encode() + _HEAD_TOO_LARGE)
+            self.transport.close()
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = 0
+        super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
         if self.cycle.response_complete:
             self._refused_bytes += len(body)
             if self._refused_bytes > MAX_REFUSED_BYTES:

@@ -22,12 +22,12 @@ from ..auth.caller import LOCAL_CALLER, NOBODY
 from ..auth.settings import apply_environment
 from ..errors import ConfigError, WorkbenchError
 from ..paths import state_folder
-from .gate import HEALTH_PATHS, Gate, OpenRoute, is_open_route
+from .explaining_mcp import ExplainingMCP
+from .gate import HEALTH_PATHS, Gate, OpenRoute
 from .lifetime import Lifetime, OpenCalls, wait_for_any
 from .listener import Listener
 from .oauth_metadata import AUTHORIZATION_SERVER_PATH, RESOURCE_PATH, OAuthMetadata, requested_base_url
 from .process import StopRequest, raise_open_files_limit, stop_signals
-from .quick_mcp import QuickFastMCP
 from .settings import HostingSettings
 from .stdio import StdioWire
 
@@ -37,12 +37,6 @@ Handler = Callable[[Request], Awaitable[Response]]
 
 # After `_shutdown` has ended the work behind the last calls, they get this long to tell their callers so.
 LAST_REPLIES_S = 2.0
-
-
-class RouteInfo(NamedTuple):
-    path: str
-    methods: tuple[str, ...]
-    open: bool
 
 
 class _Http(NamedTuple):
@@ -82,8 +76,9 @@ class BaseMCPServer(ABC):
         entra_tenant_id: str | None = None,
     ) -> None:
         if not hasattr(self, "mcp"):
-            self.mcp = QuickFastMCP(
+            self.mcp = ExplainingMCP(
                 mcp_name or name,
+                self._catalog_payload,
                 instructions=instructions or None,
                 version=version("agora-workbench"),
                 lifespan=self.__started_on_demand,
@@ -141,13 +136,6 @@ class BaseMCPServer(ABC):
         """Serve `handler` at `path`. It needs a token unless it is declared `open`."""
         self.__routes += ((OpenRoute if open else Route)(path, handler, methods=list(methods)),)
         self.__mount_routes()
-
-    def list_routes(self) -> list[RouteInfo]:
-        """Every HTTP route, with whether it can be reached without a token."""
-        return [RouteInfo("/mcp", ("DELETE", "GET", "POST"), False)] + [
-            RouteInfo(getattr(route, "path", ""), tuple(sorted(getattr(route, "methods", ()))), is_open_route(route))
-            for route in self.__all_routes()
-        ]
 
     async def ready(self) -> None:
         """Return once `_startup` is done, or raise its error."""
@@ -295,7 +283,7 @@ class BaseMCPServer(ABC):
     def __metadata(self, settings: HostingSettings) -> OAuthMetadata:
         return OAuthMetadata(self.auth_config, settings.resource_url, self.entra_client_id, self.entra_tenant_id)
 
-    def __all_routes(self) -> list[BaseRoute]:
+    def _all_routes(self) -> list[BaseRoute]:
         metadata = self.__metadata(self.__http.settings if self.__http else HostingSettings())
         page = self._activity_page.routes() if self._activity_page else []
         return [
@@ -314,7 +302,7 @@ class BaseMCPServer(ABC):
     def __mount_routes(self) -> None:
         if self.__http is not None:
             routes = self.__http.app.router.routes
-            routes[:] = [route for route in routes if getattr(route, "path", "") == "/mcp"][:1] + self.__all_routes()
+            routes[:] = [route for route in routes if getattr(route, "path", "") == "/mcp"][:1] + self._all_routes()
 
     async def __health(self, request: Request) -> Response:
         lifetime, http = self.__lifetime, self.__http
