@@ -72,6 +72,8 @@ class Provider:
             return self.script.pop(0)
         if self.down or len(request["input"]) > self.max_batch:
             return 503 if self.down else 400, {"Retry-After": "0"}, {}
+        if any("forbidden" in text for text in request["input"]):
+            return 400, {}, {}
         vectors = [word_vector(text, self.dimensions) for text in request["input"]]
         return 200, {}, {"data": [{"index": at, "embedding": vector} for at, vector in enumerate(vectors)][::-1]}
 

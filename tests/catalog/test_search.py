@@ -142,6 +142,19 @@ async def test_a_batch_that_is_too_large_is_halved(data, db, provider):
     assert column(db, "SELECT count(*) FROM artifacts_vec") == [len(DESCRIPTIONS)]
 
 
+async def test_texts_that_the_provider_refuses_do_not_hold_up_the_others(tmp_path, db, provider):
+    files = {f"{'a_forbidden' if number < 70 else 'fine'}_{number}.txt": "" for number in range(150)}
+    catalog = await index(db, write(tmp_path / "many", files), search=provider.settings())
+    assert column(db, "SELECT count(*) FROM artifacts_vec") == [80]
+    assert "refused 70 description" in (await catalog.search("fine")).notices[0]
+
+
+async def test_a_provider_that_refuses_everything_is_not_asked_about_each_text(tmp_path, db, provider):
+    provider.max_batch = 0
+    await index(db, write(tmp_path / "many", {f"{n}.txt": "" for n in range(150)}), search=provider.settings())
+    assert 0 < len(provider.requests) < 10
+
+
 async def test_keywords_stand_in_while_the_provider_is_down(data, db, provider):
     source, provider.down = weather(data), True
     catalog = await index(db, source, search=provider.settings())

@@ -286,6 +286,7 @@ async def test_rows_that_a_program_indexed_do_not_open_the_server_s_own_files(tm
                 for reference in (f"<local>{record.storage_uri}</local>", f"<blob>{record.id}</blob>"):
                     reply = await agent.run(f"print(open({reference!r}).read())")
                     assert reply["stdout"].strip() == ("data" if record.name == "a.txt" else "")
+            assert await agent.call("query_catalog", sql="SELECT name FROM artifacts") == [{"name": "a.txt"}]
 
 
 @pytest.mark.parametrize("audience", ["https://storage.azure.com", "https://other.example"])

@@ -22,6 +22,10 @@ class EmbeddingError(WorkbenchError):
     """A model or a provider could not embed. Search falls back to keywords."""
 
 
+class BadTextError(EmbeddingError):
+    """A provider refused a request that held one text, perhaps for that text's length or content."""
+
+
 class LocalEmbedder:
     """A sentence model that runs on this machine's CPU, and gives vectors of length 1.
 

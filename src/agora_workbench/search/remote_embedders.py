@@ -10,7 +10,7 @@ import httpx2
 
 from ..errors import ConfigError
 from ..http_clients import is_http_url, new_client, retry_after
-from .embedders import EmbeddingError
+from .embedders import BadTextError, EmbeddingError
 
 TEXTS_PER_REQUEST = 64
 _AZURE_API_VERSION = "2024-10-21"
@@ -53,7 +53,9 @@ class RemoteEmbedder:
     async def _embed_batch(self, client: httpx2.AsyncClient, texts: Sequence[str]) -> list[list[float]]:
         body: dict[str, Any] = {"input": [text.encode(errors="ignore").decode() or " " for text in texts]}
         response = await self._post(client, body | ({"model": self._model} if self._model else {}))
-        if response.status_code in (400, 413, 422) and len(texts) > 1:
+        if response.status_code in (400, 413, 422):
+            if len(texts) == 1:
+                raise BadTextError(f"The embedding provider answered HTTP {response.status_code}.")
             half = len(texts) // 2  # some providers take fewer texts at once
             return await self._embed_batch(client, texts[:half]) + await self._embed_batch(client, texts[half:])
         if not response.is_success:

@@ -16,9 +16,9 @@ from . import mentions, ranking, rows, vectors
 from .connections import Connections, supports_vectors
 from .records import ArtifactRecord
 from .schema import ARTIFACT_FIELDS, CatalogError, create_tables, needs_tables
-from .sql import Answer, run_query
+from .sql import run_query
 
-__all__ = ["ArtifactRecord", "CatalogDB", "CatalogError"]
+_QUERY_S = 5.0
 
 
 class CatalogDB:
@@ -174,9 +174,6 @@ class CatalogDB:
                 vector = vectors.pack(query_embedding)
             return ranking.search(connection, query, vector, filters, max(top, 0), hybrid_alpha)
 
-    def execute_readonly(self, sql: str, max_rows: int = 100, timeout_s: float = 5.0) -> list[dict[str, Any]]:
+    def execute_readonly(self, sql: str, max_rows: int = 100) -> list[dict[str, Any]]:
         """The rows of one statement that only reads. Raises `CatalogError`, which is a `ValueError`."""
-        return self.query(sql, max_rows, timeout_s).rows
-
-    def query(self, sql: str, max_rows: int, timeout_s: float) -> Answer:
-        return run_query(self.path, sql, max_rows, timeout_s)
+        return run_query(self.path, sql, max_rows, _QUERY_S).rows

@@ -1,14 +1,16 @@
 """Choosing the embedding model, and giving each artifact its vector."""
 
+import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Protocol
 
 import anyio.to_thread
 
 from ....azure_tokens import Token, openai_scope
 from ....errors import ConfigError, WorkbenchError
-from ....search.embedders import DEFAULT_MODEL, EmbeddingError, LocalEmbedder
+from ....search.embedders import DEFAULT_MODEL, BadTextError, EmbeddingError, LocalEmbedder
 from ..credentials import default_token_credential
 from . import rows, vectors
 from .config import KEYWORD_ONLY, SearchConfig
@@ -83,6 +85,8 @@ async def embed(provider: EmbeddingProvider, texts: Sequence[str]) -> list[list[
             raise EmbeddingError("The embedding provider did not give one vector for each text.")
         for vector in found:
             vectors.length_of(vector)
+    except EmbeddingError:
+        raise
     except WorkbenchError as error:
         raise EmbeddingError(str(error)) from error
     except Exception as error:  # a program's own provider can raise anything
@@ -94,15 +98,27 @@ async def embed_waiting(db: CatalogDB, provider: EmbeddingProvider, progress: Pr
     """Give a vector to each artifact that has none from this provider. Raises `EmbeddingError`."""
     model = model_of(provider)
     progress.done, progress.total = 0, await anyio.to_thread.run_sync(_adopt, db, model)
-    resized = False
-    while (batch := await anyio.to_thread.run_sync(_next_texts, db, progress)) is not None:
-        if not batch:
-            continue
-        found = await embed(provider, list(batch.values()))
-        if await anyio.to_thread.run_sync(_store, db, model, dict(zip(batch, found, strict=True))):
+    resized, refused = False, set[bytes]()
+    while (batch := await anyio.to_thread.run_sync(_next_texts, db, progress, refused)) is not None:
+        found = await _embed_what_is_taken(provider, batch) if batch else {}
+        refused |= batch.keys() - found.keys()
+        if found and await anyio.to_thread.run_sync(_store, db, model, found):
             if resized:
                 raise EmbeddingError("The embedding provider's vectors keep changing in size.")
             resized = True
+    if refused:
+        raise EmbeddingError(f"The embedding provider refused {len(refused):,} description(s).")
+
+
+async def _embed_what_is_taken(provider: EmbeddingProvider, batch: dict[bytes, str]) -> dict[bytes, list[float]]:
+    with suppress(BadTextError):
+        return dict(zip(batch, await embed(provider, list(batch.values())), strict=True))
+    await embed(provider, ["data"])  # If this is refused too, the fault is in no text.
+    found = {}
+    for text_hash, text in batch.items():
+        with suppress(BadTextError):
+            [found[text_hash]] = await embed(provider, [text])
+    return found
 
 
 def _adopt(db: CatalogDB, model: str) -> int:
@@ -116,12 +132,15 @@ def _adopt(db: CatalogDB, model: str) -> int:
         return connection.execute("SELECT count(*) FROM index_state WHERE NOT embedded").get
 
 
-def _next_texts(db: CatalogDB, progress: Progress) -> dict[bytes, str] | None:
+def _next_texts(db: CatalogDB, progress: Progress, refused: set[bytes]) -> dict[bytes, str] | None:
     """Serve the next artifacts from the cache, and return the texts that it lacks. None when nothing waits."""
     texts: dict[bytes, str] = {}
     with db.writing() as connection:
-        sql = "SELECT number, text_hash FROM index_state WHERE NOT embedded ORDER BY number LIMIT ?"
-        waiting = list(connection.execute(sql, (4 * _BATCH,)))
+        sql = (
+            "SELECT number, text_hash FROM index_state WHERE NOT embedded "
+            "AND text_hash NOT IN (SELECT unhex(value) FROM json_each(?)) ORDER BY number LIMIT ?"
+        )
+        waiting = list(connection.execute(sql, (json.dumps([each.hex() for each in refused]), 4 * _BATCH)))
         if not waiting:
             connection.execute("DELETE FROM spare_vectors")
             return None

@@ -10,7 +10,7 @@ import anyio.to_thread
 
 from ....search.embedders import EmbeddingError, LocalEmbedder
 from ....search.terms import MAX_QUERY_CHARACTERS
-from ....text import clip
+from ....text import clip, encodable
 from ..errors import BadLocationError
 from ..locations import local_path, parse_storage_uri
 from . import vectors
@@ -22,7 +22,7 @@ from .profiles import FILE
 from .records import ArtifactRecord
 from .scan import Progress
 from .schema import CatalogError
-from .sql import MAX_REPLY_BYTES, Answer, reply_size, timed_out
+from .sql import MAX_REPLY_BYTES, Answer, reply_size, run_query, timed_out
 
 MAX_HITS = 200
 _MAX_DESCRIPTION = 10_000
@@ -160,10 +160,12 @@ class Catalog:
 
     async def query(self, sql: str, max_rows: int = 100) -> Answer:
         notices, seconds = self.notices(), self.config.query_timeout_s
+        if self.progress is None:  # the server's own indexer leaves them out
+            await anyio.to_thread.run_sync(self._forget_secrets)
         # SQLite notices its deadline only between steps, and one step can be slow.
         with anyio.move_on_after(2 * seconds + 1):
             answer = await anyio.to_thread.run_sync(
-                self.db.query, sql, max_rows, seconds, abandon_on_cancel=True, limiter=self._sql_threads
+                run_query, self.db.path, sql, max_rows, seconds, abandon_on_cancel=True, limiter=self._sql_threads
             )
             return Answer(answer.rows, notices + answer.notices)
         raise timed_out(seconds)
@@ -180,6 +182,14 @@ class Catalog:
         except BadLocationError:
             return False
         return any(map(self.db.has_uri, {uri, canonical})) and not self._is_secret(canonical)
+
+    def _forget_secrets(self) -> None:
+        """Rows that a program's own indexer added. They cannot be filtered out of the result of any SQL."""
+        sql = "SELECT id, storage_uri FROM artifacts WHERE storage_uri BETWEEN ?1 AND ?1 || '0'"
+        with self.db.reading() as connection:
+            found = [row for path in self.secrets for row in connection.execute(sql, (encodable(path),))]
+        if secret := [str(artifact_id) for artifact_id, uri in found if self._is_secret(str(uri))]:
+            self.db.delete_artifacts(secret)
 
     def _is_secret(self, uri: str) -> bool:
         """The nearer rule wins, since a source may lie in the folder that holds servers' state."""

@@ -16,6 +16,7 @@ MAX_ROWS = 10_000
 # A reply carries its rows twice, as text and as structured content, and must stay under 1 MiB.
 MAX_REPLY_BYTES = 300_000
 _MAX_SQL_BYTES = 100_000
+_ONLY_METADATA = ". These tables describe files, and hold none of their rows: load a file in code to query it."
 _MAX_VALUE_BYTES = 250_000
 _MAX_COLUMNS = 100
 
@@ -61,7 +62,8 @@ def run_query(path: str, sql: str, max_rows: int, timeout_s: float) -> Answer:
     except (apsw.Error, ValueError, MemoryError) as error:
         if isinstance(error, CatalogError):
             raise
-        raise CatalogError(f"SQL error: {str(error)[:500]}") from None
+        advice = _ONLY_METADATA if "no such table" in str(error) else ""
+        raise CatalogError(f"SQL error: {str(error)[:500]}{advice}") from None
 
 
 def timed_out(timeout_s: float) -> CatalogError:
