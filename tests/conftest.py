@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -11,6 +12,11 @@ os.environ.update(
     AWS_SECRET_ACCESS_KEY="dummy",
     OPENAI_AGENTS_DISABLE_TRACING="1",
 )
+
+# Under nohup or in the background these are ignored, and our servers would inherit that. A handler is not inherited.
+for number in (signal.SIGHUP, signal.SIGINT):
+    if signal.getsignal(number) is signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(scope="session")
