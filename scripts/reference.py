@@ -21,7 +21,7 @@ from agora_workbench.auth import AuthSettings
 from agora_workbench.cli.workbench_file import WorkbenchFile, load_server
 from agora_workbench.code_execution import code_execution_models as server
 from agora_workbench.code_execution.data_access.catalog import config as catalog
-from agora_workbench.code_execution.data_access.publishers import PublisherSettings
+from agora_workbench.code_execution.data_access.publishers.settings import PublisherSettings
 from agora_workbench.code_execution.sessions import SessionConfig
 from agora_workbench.connector import models as connector
 

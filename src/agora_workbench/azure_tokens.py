@@ -7,6 +7,7 @@ from typing import Any
 from .calling import call
 from .errors import MissingExtraError
 
+SEARCH_API_VERSION = "2024-07-01"
 SEARCH_SCOPE = "https://search.azure.com/.default"
 STORAGE_SCOPE = "https://storage.azure.com/.default"
 _RENEW_WITHIN_S = 300
@@ -21,12 +22,12 @@ def managed_identity_id() -> str | None:
     return os.environ.get("AZURE_CLIENT_ID") or os.environ.get("DEFAULT_IDENTITY_CLIENT_ID") or None
 
 
-def identity_sdk(feature: str = "Signing in to Azure") -> Any:
+def identity_sdk() -> Any:
     """The module `azure.identity.aio`. Raises `MissingExtraError`."""
     try:
         from azure.identity import aio
     except ImportError as error:
-        raise MissingExtraError(feature, "azure") from error
+        raise MissingExtraError("Signing in to Azure", "azure") from error
     return aio
 
 
@@ -36,20 +37,35 @@ async def token_from(credential: Any, scope: str) -> tuple[str, int]:
     return issued.token, issued.expires_on
 
 
-class DefaultCredential:
-    """The SDK's `DefaultAzureCredential`, opened for each token so that nobody has to close it."""
+def create_storage_credential(client_id: str | None = None) -> Any:
+    """An async Azure token credential for this machine. Nothing is contacted until a token is needed.
 
-    def __init__(self, feature: str) -> None:
-        self._feature = feature
+    It tries a service principal or workload identity from the environment, the Azure CLI's sign-in, then the managed
+    identity `client_id` (default: `AZURE_CLIENT_ID`, else `DEFAULT_IDENTITY_CLIENT_ID`, else the system's).
+    """
+    identity = identity_sdk()
+    chain: list[Any] = []
+    if os.environ.get("AZURE_CLIENT_SECRET") or os.environ.get("AZURE_CLIENT_CERTIFICATE_PATH"):
+        chain.append(identity.EnvironmentCredential())
+    if os.environ.get("AZURE_FEDERATED_TOKEN_FILE"):
+        chain.append(identity.WorkloadIdentityCredential())
+    client_id = client_id or managed_identity_id()
+    return identity.ChainedTokenCredential(
+        *chain, identity.AzureCliCredential(), identity.ManagedIdentityCredential(client_id=client_id)
+    )
+
+
+class MachineCredential:
+    """`create_storage_credential`, opened for each token so that nobody has to close it."""
+
+    @staticmethod
+    def is_configured() -> bool:
+        """Whether the environment points at an identity. Without one, a metadata address is not probed."""
+        return bool(managed_identity_id() or os.environ.get("IDENTITY_ENDPOINT"))
 
     async def get_token(self, scope: str) -> Any:
-        credential = identity_sdk(self._feature).DefaultAzureCredential(
-            managed_identity_client_id=managed_identity_id()
-        )
-        try:
+        async with create_storage_credential() as credential:
             return await credential.get_token(scope)
-        finally:
-            await credential.close()
 
 
 class Token:

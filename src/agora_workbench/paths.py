@@ -9,6 +9,8 @@ import platformdirs
 from .reach import reachable_default
 
 WORKBENCH_FILES = ("workbench.yaml", "workbench.yml")
+# The keys in it that only serving uses. An image is built, and a machine examined, without their secrets.
+SERVING_KEYS = ("auth", "publishers", "sidecars", "mcp_servers", "peer_registry", "entra_client_id", "entra_tenant_id")
 CATALOG_FILE = "catalog.yaml"
 _SETTINGS_FILES = frozenset({*WORKBENCH_FILES, CATALOG_FILE, "catalog.yml"})
 

@@ -17,7 +17,7 @@ from pydantic import AliasChoices, BaseModel, SecretStr, ValidationError
 from pydantic_core import ErrorDetails
 
 from .errors import ConfigError, reason_of
-from .yaml_text import MAX_DEPTH, CheckedScanner
+from .yaml_text import MAX_DEPTH, VARIABLE, CheckedScanner, hide_braces, show_braces
 
 MAX_FILE_BYTES = 8 * 1024 * 1024
 MAX_VALUES = 500_000
@@ -25,9 +25,6 @@ MAX_PROBLEMS_SHOWN = 10
 
 Model = TypeVar("Model", bound=BaseModel)
 
-_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^}\n]*))?\}")
-# Braces end a plain value inside [...] and {...}, so a variable's are hidden from the parser behind private characters.
-_HIDE_BRACES, _SHOW_BRACES = str.maketrans("{}", "\uf8f0\uf8f1"), str.maketrans("\uf8f0\uf8f1", "{}")
 _NULL = "tag:yaml.org,2002:null"
 _PLAIN_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "int", "float")}
 _TEXT_TYPES = (str, Path, SecretStr)
@@ -97,7 +94,7 @@ class _Document:
 
     def _parse(self, text: str) -> yaml.Node | None:
         try:
-            root = _compose(_VARIABLE.sub(lambda match: match[0].translate(_HIDE_BRACES), text))
+            root = _compose(hide_braces(text))
             if root is not None:
                 self._check_shape(root, 0, set())
         except yaml.MarkedYAMLError as error:
@@ -135,7 +132,7 @@ class _Document:
         if node.tag.startswith("!") or "python/" in node.tag:
             raise self._error(node, "YAML tags are not supported. Quote a value that starts with '!'.")
         if isinstance(node, yaml.ScalarNode):
-            node.value = node.value.translate(_SHOW_BRACES)
+            node.value = show_braces(node.value)
         elif isinstance(node, yaml.SequenceNode):
             for item in node.value:
                 self._check_shape(item, depth + 1, merged)
@@ -144,7 +141,7 @@ class _Document:
             for key, value in node.value:
                 if not isinstance(key, yaml.ScalarNode):
                     raise self._error(key, "a key must be plain text.")
-                key.value = key.value.translate(_SHOW_BRACES)
+                key.value = show_braces(key.value)
                 if key.value in seen and id(node) not in merged:
                     raise self._error(key, f"{key.value!r} is already set on line {seen[key.value]}. Keep one.")
                 seen[key.value] = key.start_mark.line + 1
@@ -169,7 +166,7 @@ class _Document:
                 return node.value
         if place[0] in self._verbatim:
             return node.value
-        return _VARIABLE.sub(lambda match: self._variable(match, node, place[0]), node.value)
+        return VARIABLE.sub(lambda match: self._variable(match, node, place[0]), node.value)
 
     def _convert_mapping(self, node: yaml.MappingNode, options: list[Any], place: tuple[Any, ...]) -> dict[str, Any]:
         fields = _closest_fields(options, node)

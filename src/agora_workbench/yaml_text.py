@@ -1,11 +1,24 @@
 """YAML in which every scalar stays text, so that `name: 2024` and `name: no` mean what they say."""
 
+import re
 from typing import Any
 
 import yaml
 from yaml.scanner import Scanner, ScannerError
 
 MAX_DEPTH = 50
+# The groups are the second `$` of an escaped one, the name, and the default.
+VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^}\n]*))?\}")
+_HIDDEN, _SHOWN = str.maketrans("{}", "\uf8f0\uf8f1"), str.maketrans("\uf8f0\uf8f1", "{}")
+
+
+def hide_braces(text: str) -> str:
+    """Braces end a plain value inside [...] and {...}, so a variable's are hidden from the parser."""
+    return VARIABLE.sub(lambda match: match[0].translate(_HIDDEN), text)
+
+
+def show_braces(value: str) -> str:
+    return value.translate(_SHOWN)
 
 
 class CheckedScanner(Scanner):

@@ -1,7 +1,7 @@
 import json
 import sqlite3
 import threading
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import anyio
@@ -20,6 +20,10 @@ pytestmark = [pytest.mark.anyio, pytest.mark.integration]
 class Receiver(BaseHTTPRequestHandler):
     """Stands in for a page that is not ours."""
 
+    def do_GET(self):
+        self.send_response(self.server.health)
+        self.end_headers()
+
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.posts.append((self.path, self.headers["Authorization"], body))
@@ -32,9 +36,10 @@ class Receiver(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def receiver(status=200, answers=True):
+def receiver(status=200, answers=True, health=200):
     with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
         server.posts, server.status, server.may_answer = [], status, threading.Event()
+        server.health = health
         server.url = f"http://127.0.0.1:{server.server_port}"
         server.handle_error = lambda *_: None
         if answers:
@@ -75,20 +80,25 @@ async def test_another_page_gets_one_post_for_each_event_that_it_knows(monkeypat
     assert {"timestamp", "description", "session_id"} <= page.posts[0][2].keys()
 
 
+async def test_a_page_that_is_not_up_yet_is_not_taken_for_an_older_one():
+    with receiver(health=503) as page:
+        await publish(ActivityPublisher("chem", page.url, timeout_seconds=60), {"type": "output"})
+    assert [body["type"] for _, _, body in page.posts] == ["output"]
+
+
 async def test_an_audience_attaches_an_azure_token(monkeypatch):
-    class Credential:
+    class Credential(nullcontext):
         """Azure cannot be reached from a test."""
 
-        def __init__(self, managed_identity_client_id):
-            self.identity = managed_identity_client_id
+        def __init__(self, client_id=None):
+            super().__init__(self)
+            self.identity = client_id
 
         async def get_token(self, scope):
             return AccessToken(f"{self.identity} for {scope}", 0)
 
-        async def close(self):
-            pass
-
-    monkeypatch.setattr("azure.identity.aio.DefaultAzureCredential", Credential)
+    monkeypatch.setattr("azure.identity.aio.ManagedIdentityCredential", Credential)
+    monkeypatch.setattr("azure.identity.aio.ChainedTokenCredential", lambda *chain: chain[-1])
     monkeypatch.setenv("ACTIVITY_UI_AUDIENCE", "api://page")
     monkeypatch.delenv("AZURE_CLIENT_ID", raising=False)
     monkeypatch.setenv("DEFAULT_IDENTITY_CLIENT_ID", "lab")

@@ -124,7 +124,7 @@ def test_old_events_go_and_their_ids_are_not_reused(tmp_path, monkeypatch):
 def test_a_bad_limit_is_named(monkeypatch, value):
     monkeypatch.setenv("ACTIVITY_MAX_EVENTS", value)
     with pytest.raises(ConfigError, match="ACTIVITY_MAX_EVENTS"):
-        Retention.from_env()
+        Retention.from_environment()
 
 
 @pytest.mark.parametrize("together", [True, False])

@@ -43,7 +43,7 @@ def team_auth():
     return create_static_auth_config({"cy": SECRET})
 
 
-@pytest.mark.parametrize("text", ["auth: none", "auth: {type: noop}", "auth: {}"])
+@pytest.mark.parametrize("text", ["auth: none", "auth: {type: none}", "auth: {}"])
 def test_no_authentication(load, text):
     assert not is_real_auth(load(text).build())
 

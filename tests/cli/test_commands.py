@@ -193,3 +193,13 @@ def test_main_reports_a_failure_without_a_traceback(program, tmp_path):
     assert done.returncode == 1
     assert "already in use" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arguments", [["doctor"], ["catalog", "index", "--data", "data"]])
+def test_commands_that_serve_nobody_need_no_secrets_of_serving(command, arguments):
+    (command.folder / "data").mkdir()
+    (command.folder / "data" / "a.txt").write_text("a")
+    command.settings(auth={"tokens": {"ann": "${NOT_SET}"}}, peer_registry={"gis": "${NOT_SET}"})
+    done = command(*arguments, env={"AGORA_AUTH": "{tokens: {bo: a-token-0123456789abcdef}}"})
+    assert done.returncode == 0, done.stderr

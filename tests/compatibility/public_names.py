@@ -11,6 +11,14 @@ EXPORTS = {
         ServerConfig SidecarConfig Skill State StateTransition ToolDefinition ToolParameter ToolRegistry UpstreamConfig
         WorkbenchError WorkerConfig discover_skills
     """,
+    f"{AW}.activity_ui": "configure_logging",
+    f"{AW}.auth": """
+        AccessToken AuthConfig Caller CredentialError CredentialProvider CredentialProviderTokenCredential
+        EntraCredentialProvider EntraIdentityExtractor EntraTokenValidator IdentityExtractor NoOpCredentialProvider
+        NoOpIdentityExtractor NoOpTokenValidator OidcTokenValidator StaticTokenValidator TokenValidationError
+        TokenValidator create_entra_auth_config create_noop_auth_config create_oidc_auth_config
+        create_static_auth_config current_caller get_current_user_identity
+    """,
     f"{AW}.base": "BaseMCPServer",
     CE: """
         AssetSpec CodeExecutionResult CodeExecutionServer ReturnSpec SandboxConfig ServerConfig ServerPublisher
@@ -39,6 +47,10 @@ EXPORTS = {
         SearchIndexArtifactResolver ServerPublisher create_storage_credential parse_destination_tag
     """,
     f"{CE}.data_access.catalog": "CatalogConfig CatalogDB CatalogIndexer SearchConfig SourceConfig",
+    f"{CE}.data_access.fetchers": "AssetFetcher BlobFetcher HttpFetcher LocalFileFetcher S3Fetcher",
+    f"{CE}.data_access.publishers": """
+        AssetPublisher BlobPublisher GuiPublisher LocalFilePublisher S3Publisher ServerPublisher parse_destination_tag
+    """,
     f"{CE}.sessions": """
         MaxSessionsReachedError SessionConfig SessionContext SessionManager SessionNotFound get_current_user_identity
     """,
@@ -62,8 +74,6 @@ EXPORTS = {
 
 # The public names of modules that also hold our own.
 ALSO_IMPORTABLE = {
-    f"{AW}.activity_ui": "configure_logging",
-    f"{AW}.auth": "Caller current_caller",
     f"{AW}.errors": "ConfigError MissingExtraError WorkbenchError",
     f"{CE}.server": "CodeExecutionServer",
     f"{CE}.code_execution_models": """
@@ -74,11 +84,7 @@ ALSO_IMPORTABLE = {
     f"{CE}.data_access.catalog.db": "CatalogDB",
     f"{CE}.data_access.catalog.indexer": "CatalogIndexer",
     f"{CE}.data_access.credentials": "create_storage_credential",
-    f"{CE}.data_access.fetchers": "AssetFetcher BlobFetcher LocalFileFetcher",
     f"{CE}.data_access.manager": "DataLakeDataManager",
-    f"{CE}.data_access.publishers": """
-        AssetPublisher BlobPublisher GuiPublisher LocalFilePublisher ServerPublisher parse_destination_tag
-    """,
     f"{CE}.data_access.resolution": "AssetResolutionMiddleware",
     f"{AW}.connector.base": "ConnectorServer",
     f"{AW}.connector.models": """

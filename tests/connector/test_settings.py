@@ -14,7 +14,7 @@ from agora_workbench.auth import create_static_auth_config, is_real_auth
 from agora_workbench.connector import DispatcherConfig, DispatcherServer, GatewayServer, RouterConfig, RouterServer
 from agora_workbench.connector.connector_file import load_connector
 from agora_workbench.connector.models import ConnectorConfig
-from agora_workbench.connector.variables import address_from, auth_from, config_from
+from agora_workbench.connector.variables import read_address, read_auth, read_config
 from agora_workbench.errors import ConfigError
 from tests.support.servers import connect
 from tests.support.services import eventually, free_port
@@ -98,6 +98,17 @@ def test_the_models_keep_their_earlier_rules():
     assert (config.strategy, config.health_check_interval, config.worker_failure_policy) == ("round_robin", 10, "error")
 
 
+def given(variables, read, *arguments):
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in variables.items():
+            patch.setenv(name, value)
+        return read(*arguments)
+
+
+def config_from(variables):
+    return given(variables, read_config)
+
+
 def test_each_mode_is_read_from_the_environment():
     router = config_from({"UPSTREAM_EARTH_SCIENCE_URL": URL, "UPSTREAM_GIS_URL": URL, "UPSTREAM_GIS_TOKEN": "t"})
     assert router.name == "connector"
@@ -130,8 +141,8 @@ def test_each_mode_is_read_from_the_environment():
     assert (dispatcher.name, dispatcher.workers[0].weight, dispatcher.workers[0].dns) == ("pool", 2, True)
     assert (dispatcher.strategy, dispatcher.health_check_interval) == ("least_loaded", 0.5)
     assert dispatcher.worker_failure_policy == "reroute"
-    assert address_from({"MCP_SERVER_PORT": "81"}) == ("127.0.0.1", 81)
-    assert address_from({"MCP_SERVER_PORT": "81", "CONNECTOR_PORT": "82", "HOST": "0.0.0.0"}) == ("0.0.0.0", 82)
+    assert given({"MCP_SERVER_PORT": "81"}, read_address) == ("127.0.0.1", 81)
+    assert given({"MCP_SERVER_PORT": "81", "CONNECTOR_PORT": "82", "HOST": "0.0.0.0"}, read_address) == ("0.0.0.0", 82)
 
 
 @pytest.mark.parametrize(
@@ -152,7 +163,7 @@ def test_a_bad_variable_is_named(env, message):
 
 def test_authentication_is_chosen_by_priority():
     def validator(env, factory=None):
-        return type(auth_from(env, factory).token_validator).__name__
+        return type(given(env, read_auth, factory).token_validator).__name__
 
     waived = {"CONNECTOR_ALLOW_NOOP_AUTH": "Yes"}
     entra = {**waived, "ENTRA_CLIENT_ID": "client", "ENTRA_TENANT_ID": "11111111-1111-1111-1111-111111111111"}
@@ -201,3 +212,11 @@ async def test_connect_serves_a_file_over_stdio(tmp_path):
     transport = StdioTransport(str(SCRIPTS / "agora-workbench"), ["connect", str(file), "--stdio"], keep_alive=False)
     async with Client(transport) as client:
         assert (await client.call_tool("echo", {"text": "hi"})).data == "hi"
+
+
+def test_the_variable_replaces_a_files_auth_and_its_secrets(tmp_path, monkeypatch):
+    (file := tmp_path / "hub.yaml").write_text(
+        f"name: hub\nupstreams: [{{name: a, url: '{URL}'}}]\nauth: {{tokens: {{ann: '${{NOT_SET}}'}}}}\n"
+    )
+    monkeypatch.setenv("AGORA_AUTH", "{tokens: {bo: a-token-0123456789abcdef}}")
+    assert type(load_connector(file).auth_config.token_validator).__name__ == "StaticTokenValidator"

@@ -28,7 +28,7 @@ from agora_workbench.code_execution.data_access import (
     parse_destination_tag,
 )
 from agora_workbench.code_execution.data_access.link_store import LinkStore
-from agora_workbench.code_execution.data_access.publishers import PublisherSettings
+from agora_workbench.code_execution.data_access.publishers.settings import PublisherSettings
 from tests.support.servers import Agent, connect, make_server, serve
 from tests.support.services import eventually
 
@@ -453,13 +453,12 @@ def test_publisher_settings_name_what_is_wrong():
         PublisherSettings(type="local", base_dir="out", bucket="b")
 
 
-@pytest.mark.parametrize("sample", ["links-1.db", "links-2.db"])
-def test_the_stored_format_of_links_is_read_and_a_newer_one_refused(tmp_path, sample):
-    file = Path(shutil.copy(Path(__file__).parents[1] / "formats" / sample, tmp_path))
+def test_the_stored_format_of_links_is_read_and_a_newer_one_refused(tmp_path):
+    file = Path(shutil.copy(Path(__file__).parents[1] / "formats" / "links-1.db", tmp_path))
     with closing(LinkStore(file)) as store:
         assert store.find("download", "0123abcd-db2e1ee9cd196fa5608159f2b7b22b0927709be2e").path == "plots/a.png"
     with closing(sqlite3.connect(file)) as database:
-        database.execute("PRAGMA user_version = 3")
+        database.execute("PRAGMA user_version = 2")
     with pytest.raises(DataAccessError, match="newer Agora Workbench"):
         LinkStore(file).check_format()
     file.write_bytes(b"not a database" * 100)

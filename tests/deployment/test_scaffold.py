@@ -13,7 +13,7 @@ import yaml
 from agora_workbench import cli
 from agora_workbench.cli.workbench_file import DEFAULT_SERVER
 from agora_workbench.deployment import cli as deploy
-from agora_workbench.deployment.project import Project
+from agora_workbench.deployment.project import Project, find_project
 
 pytestmark = pytest.mark.unit
 
@@ -210,3 +210,16 @@ def test_a_path_that_the_image_will_lack_is_pointed_out(project, capsys):
 @pytest.mark.parametrize("name", ["a", "_", "2024", "My.Lab_", "x" * 23 + "_y", "météo", "a\nb: ${c}"])
 def test_any_name_gives_one_that_every_platform_accepts(name):
     assert re.fullmatch(r"[a-z][a-z0-9-]{0,22}[a-z0-9]", Project(name).slug)
+
+
+@pytest.mark.parametrize(
+    ("lines", "extras"),
+    [
+        ("kernel_host: ${HOST_KIND:-local}", ()),
+        ("kernel_host:\ndescription: 'Not of type: conda'", ()),
+        ("kernel_host: {address: auto}\ntype: ${KIND:-conda}", ("conda", "ray")),
+    ],
+)
+def test_extras_follow_the_settings_and_not_their_spelling(tmp_path, lines, extras):
+    (tmp_path / "workbench.yaml").write_text(f"name: lab\n{lines}\n")
+    assert find_project(tmp_path).extras == ("azure", *extras)

@@ -169,8 +169,9 @@ def test_a_file_is_read_without_being_run(tmp_path):
     assert (tools["fetch_all"].signature, tools["fetch_all"].description) == ("async fetch_all()", "Fetch all")
 
 
-def test_all_chooses_the_tools(tmp_path):
-    write(tmp_path, {"t.py": "from more import c\n__all__ = ['a']\n__all__ += ['c']\ndef a(): ...\ndef b(): ..."})
+@pytest.mark.parametrize("adding", [" += ['c']", ".append('c')", ".extend(('c',))"])
+def test_all_chooses_the_tools(tmp_path, adding):
+    write(tmp_path, {"t.py": f"from more import c\n__all__ = ['a']\n__all__{adding}\ndef a(): ...\ndef b(): ..."})
     write(tmp_path, {"more.py": "def c(): ...\ndef d(): ..."})
     assert list(tools_of(tmp_path, "t.py")) == ["a", "c"]
 

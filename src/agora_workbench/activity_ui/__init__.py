@@ -6,10 +6,10 @@ from .._lazy import lazy_exports
 
 if TYPE_CHECKING:
     from .logs import configure_logging
-    from .page import ActivityPage
-    from .publisher import ActivityPublisher
+    from .page import ActivityPage as ActivityPage
+    from .publisher import ActivityPublisher as ActivityPublisher
 
-__all__ = ["ActivityPage", "ActivityPublisher", "configure_logging"]
+__all__ = ["configure_logging"]
 
 __getattr__, __dir__ = lazy_exports(
     __name__, {".logs": "configure_logging", ".page": "ActivityPage", ".publisher": "ActivityPublisher"}

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import httpx2
 
 from .. import environ
-from ..azure_tokens import DefaultCredential, Token
+from ..azure_tokens import MachineCredential, Token
 from ..http_clients import new_client
 from .events import ADDED_TYPES, EVENT_TYPES, MAX_EVENT_BYTES, Event, bounded, encode
 
@@ -39,7 +39,7 @@ class Forwarder:
         self._azure_token: Token | None = None
         if not self._token and (audience := environ.text("ACTIVITY_UI_AUDIENCE")):
             scope = f"{audience.removesuffix('/.default')}/.default"
-            self._azure_token = Token(DefaultCredential("ACTIVITY_UI_AUDIENCE"), scope)
+            self._azure_token = Token(MachineCredential(), scope)
         self._queue: deque[tuple[str, str]] = deque()
         self._queued_bytes = 0
         self._page_is_ours: bool | None = None
@@ -82,7 +82,9 @@ class Forwarder:
                     continue
                 if self._page_is_ours is None:
                     with suppress(httpx2.HTTPError, httpx2.InvalidURL):
-                        self._page_is_ours = PROTOCOL_HEADER in (await client.get(f"{self._url}/health")).headers
+                        health = await client.get(f"{self._url}/health")
+                        # An error may be a proxy's, and tells nothing of the page.
+                        self._page_is_ours = PROTOCOL_HEADER in health.headers or (False if health.is_success else None)
                 if bodies := self._take():
                     await self._post(client, bodies)
 

@@ -1,7 +1,9 @@
 """Who is calling: three interfaces, and no-op, static-token, OIDC and Entra implementations of them."""
 
-from .authenticate import authenticate, bearer_token
-from .caller import Caller, acting_as, current_caller, get_current_user_identity
+from .authenticate import authenticate as authenticate
+from .authenticate import bearer_token as bearer_token
+from .caller import Caller, current_caller, get_current_user_identity
+from .caller import acting_as as acting_as
 from .entra import (
     CredentialProviderTokenCredential,
     EntraCredentialProvider,
@@ -23,16 +25,16 @@ from .noop import (
     NoOpIdentityExtractor,
     NoOpTokenValidator,
     create_noop_auth_config,
-    is_real_auth,
 )
+from .noop import is_real_auth as is_real_auth
 from .oidc import OidcTokenValidator, create_oidc_auth_config
-from .settings import AuthSettings, auth_from_environment
+from .settings import AuthSettings as AuthSettings
+from .settings import auth_from_environment as auth_from_environment
 from .static import StaticTokenValidator, create_static_auth_config
 
 __all__ = [
     "AccessToken",
     "AuthConfig",
-    "AuthSettings",
     "Caller",
     "CredentialError",
     "CredentialProvider",
@@ -48,15 +50,10 @@ __all__ = [
     "StaticTokenValidator",
     "TokenValidationError",
     "TokenValidator",
-    "acting_as",
-    "auth_from_environment",
-    "authenticate",
-    "bearer_token",
     "create_entra_auth_config",
     "create_noop_auth_config",
     "create_oidc_auth_config",
     "create_static_auth_config",
     "current_caller",
     "get_current_user_identity",
-    "is_real_auth",
 ]

@@ -85,7 +85,7 @@ class AuthConfig:
         www_authenticate_value: Replaces the `WWW-Authenticate` challenge that the server works out by itself.
         require_authorization_header: If false, a request without the header reaches the validator with the token `""`.
         protected_resource_metadata: Served as it is, as the RFC 9728 document. It needs the key `resource`.
-        operators: The users who may see everyone's activity, and the server's metrics.
+        operators: The users who may see everyone's activity.
     """
 
     token_validator: TokenValidator

@@ -64,12 +64,10 @@ class AuthSettings(BaseModel):
     def _settle_type(cls, data: Any) -> Any:
         if isinstance(data, str):
             data = {"type": data}
-        if not isinstance(data, dict):
-            return data
-        if "type" not in data:
+        if isinstance(data, dict) and "type" not in data:
             # A key counts even when left empty: `tokens:` with nothing under it must not mean an open server.
             return {**data, "type": next((kind for key, kind in _TELLING_KEYS.items() if key in data), "none")}
-        return {**data, "type": "none"} if data["type"] == "noop" else data
+        return data
 
     @field_validator("tokens", mode="before")
     @classmethod
@@ -117,6 +115,11 @@ class AuthSettings(BaseModel):
                 return create_entra_auth_config(**self._given())
             case "custom":
                 return _call_factory(self.factory or "")
+
+
+def replaced_sections() -> list[str]:
+    """With `AGORA_AUTH`, a settings file's `auth` is not used, so its secrets need not be set."""
+    return ["auth"] if environ.text("AGORA_AUTH") else []
 
 
 def auth_from_environment() -> AuthConfig | None:

@@ -17,7 +17,7 @@ from ..code_execution.data_access.catalog.listing import is_within, local_root, 
 from ..code_execution.data_access.catalog.server_setup import server_database, server_indexer
 from ..code_execution.data_access.catalog.service import Catalog
 from ..errors import ConfigError, WorkbenchError
-from ..paths import CATALOG_FILE, WORKBENCH_FILES, state_folder
+from ..paths import CATALOG_FILE, SERVING_KEYS, WORKBENCH_FILES, state_folder
 from .workbench_file import read_settings
 
 _NO_CATALOG = "There is no catalog. Write a catalog.yaml beside the server's file, or name a folder with --data DIR."
@@ -71,10 +71,12 @@ def _read_catalog(args: argparse.Namespace) -> tuple[CatalogConfig, Path, list[P
         # The server may be a Python program, which has no settings file.
         home = catalog_file.parent
         has_settings = any((home / name).exists() for name in WORKBENCH_FILES)
-        settings, _ = read_settings(argparse.Namespace(file=home if has_settings else None, name=args.name))
+        settings, _ = read_settings(
+            argparse.Namespace(file=home if has_settings else None, name=args.name), SERVING_KEYS
+        )
         named = settings.catalog if has_settings and given == home else catalog_file
     else:
-        settings, home = read_settings(args)
+        settings, home = read_settings(args, SERVING_KEYS)
         named = settings.catalog
     config = find_catalog_config(named, home) or CatalogConfig()
     config.sources += [SourceConfig.from_option(path) for path in args.data or []]

@@ -51,11 +51,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import anyio
 
-    from ..paths import state_folder
+    from ..auth.settings import replaced_sections
+    from ..paths import SERVING_KEYS, state_folder
     from .workbench_file import read_settings
 
-    # A machine is often examined without the secrets that only serving needs.
-    settings, home = read_settings(args, unused=["publishers", "mcp_servers", "peer_registry"])
+    # Whether there is authentication decides what the sandbox must do.
+    unused = [key for key in SERVING_KEYS if key != "auth"] + replaced_sections()
+    settings, home = read_settings(args, unused)
     state_dir = state_folder(settings.name, settings.state_dir)
     checks = [
         Check("System", f"{platform.system()} {platform.release()} on {platform.machine()}, as uid {os.geteuid()}"),

@@ -11,8 +11,6 @@ from pathlib import Path
 from ..errors import ConfigError
 from .server_options import FILE_HELP, add_server_options
 
-MAX_CODE_BYTES = 1024 * 1024
-
 
 def configure(parser: argparse.ArgumentParser) -> None:
     code = parser.add_mutually_exclusive_group(required=True)
@@ -45,15 +43,17 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _read_code(script: str) -> str:
+    from ..code_execution.submission import MAX_CODE_CHARACTERS
+
     if script.endswith((".yaml", ".yml")):
         raise ConfigError(f"{script} is not Python. To run code on that server, use: run --config {script} -c CODE")
     try:
         with sys.stdin if script == "-" else tokenize.open(script) as file:
-            code = file.read(MAX_CODE_BYTES + 1)
+            code = file.read(MAX_CODE_CHARACTERS + 1)
     except OSError as error:
         raise ConfigError(f"Cannot read {script}: {error.strerror}. For code itself, use -c.") from None
     except (SyntaxError, UnicodeDecodeError):
         raise ConfigError(f"{script} is not UTF-8 text. Save it as UTF-8.") from None
-    if len(code) > MAX_CODE_BYTES:
-        raise ConfigError(f"{script} is larger than the limit of {MAX_CODE_BYTES >> 20} MiB for code.")
+    if len(code) > MAX_CODE_CHARACTERS:
+        raise ConfigError(f"{script} is larger than the limit of {MAX_CODE_CHARACTERS:,} characters for code.")
     return code

@@ -14,13 +14,12 @@ def run(args: argparse.Namespace) -> int:
     import anyio
 
     from ..activity_ui import configure_logging
-    from ..auth import AuthSettings
-    from .workbench_file import load_server
+    from ..paths import SERVING_KEYS
+    from .workbench_file import WorkbenchFile, load_server
 
     configure_logging(default_format="text")
-    # An image is built without the secrets that only serving needs.
-    serving_only = {"auth": AuthSettings(), "publishers": [], "sidecars": [], "mcp_servers": {}, "peer_registry": {}}
-    server = load_server(args, **serving_only, entra_client_id=None, entra_tenant_id=None)
+    blank = WorkbenchFile.model_validate({})
+    server = load_server(args, **{key: getattr(blank, key) for key in SERVING_KEYS})
     anyio.run(server.warm)
     print(f"{server.server_config.name} is ready to serve, from {server.server_config.get_build_dir()}")
     return 0

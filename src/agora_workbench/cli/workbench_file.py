@@ -10,10 +10,10 @@ from typing import Any
 import yaml
 from pydantic import Field, ValidationError
 
-from .. import environ
 from ..auth import AuthSettings
+from ..auth.settings import replaced_sections
 from ..code_execution.code_execution_models import RayHostConfig, ServerConfig
-from ..code_execution.data_access.publishers import PublisherSettings
+from ..code_execution.data_access.publishers.settings import PublisherSettings
 from ..code_execution.environments.recipe import names_a_file, parse_conda_file
 from ..code_execution.environments.requirements import anchor, logical_lines
 from ..code_execution.features.catalog import CatalogFeature
@@ -47,9 +47,7 @@ def load_server(source: argparse.Namespace | Path | str | None = None, **overrid
     Raises `ConfigError`.
     """
     args = source if isinstance(source, argparse.Namespace) else argparse.Namespace(file=source)
-    # With AGORA_AUTH, the server takes its authentication from that variable and needs none of the file's secrets.
-    replaced = ["auth"] if environ.text("AGORA_AUTH") else []
-    settings, home = read_settings(args, unused=[*overrides, *replaced])
+    settings, home = read_settings(args, unused=[*overrides, *replaced_sections()])
     settings = settings.model_copy(update=overrides)
     server = CodeExecutionServer(
         ServerConfig.model_validate({name: getattr(settings, name) for name in _server_fields(settings)}),
@@ -63,8 +61,6 @@ def load_server(source: argparse.Namespace | Path | str | None = None, **overrid
     if file := _find_file(getattr(args, "file", None), Path.cwd()):
         catalog.keep_private(file)
     for data in getattr(args, "data", None) or []:
-        if "://" not in data and not (data := _absolute(data, Path.cwd())).exists():
-            raise ConfigError(f"--data names {data}, which does not exist.")
         catalog.add_source(data)
     return server
 

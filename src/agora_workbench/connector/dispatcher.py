@@ -175,7 +175,7 @@ class DispatcherServer(ConnectorServer):
         owner = next((worker for worker in workers if worker.upstream.owns(identifier)), None)
         # A worker that has been down since we started has a prefix that we do not know.
         for worker in [owner] if owner else [worker for worker in workers if not worker.upstream.instances]:
-            if not await worker.upstream.is_up():
+            if not await worker.upstream.is_reachable():
                 owner = worker
             elif worker.upstream.owns(identifier):
                 return Placement(worker), arguments, origin

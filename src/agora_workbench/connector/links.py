@@ -57,7 +57,7 @@ class LinkRelay:
         if not owners or _DOT_SEGMENT.search(path):
             return _error(404, "This link is unknown, or has expired.")
         upstream = owners[0]
-        if not await upstream.is_up():
+        if not await upstream.is_reachable():
             return _error(503, f"Upstream {upstream.name!r} is unavailable: {upstream.problem}. Try again shortly.")
 
         uploading = request.method == "PUT"

@@ -54,7 +54,7 @@ class Placer:
         """A connection lives no longer than this process, so memory is enough to keep its session in place."""
         key = (origin.caller.identity, origin.session)
         known = self._placements.get(key)
-        if known and await known.worker.upstream.is_up():
+        if known and await known.worker.upstream.is_reachable():
             return self._remember(key, known)
         if known:
             self._require_reroute(known.worker)
@@ -74,7 +74,7 @@ class Placer:
         order = ranked([worker for worker in self._workers() if worker.left_at is None], "\0".join(key))
         expected = known.worker if known else next(iter(order), None)
         if expected:
-            await expected.upstream.is_up()
+            await expected.upstream.is_reachable()
         worker = await self._holder(origin, known and known.worker)
         # Asking may itself have shown that a worker is down.
         failed = expected if expected and not expected.is_up else None
@@ -157,7 +157,7 @@ class Placer:
         if not any(worker.is_up for worker in workers):
             async with anyio.create_task_group() as tasks:
                 for worker in workers:
-                    tasks.start_soon(worker.upstream.is_up)
+                    tasks.start_soon(worker.upstream.is_reachable)
         if up := [worker for worker in workers if worker.is_up]:
             return [worker for worker in up if worker.left_at is None] or up
         reasons = "; ".join(f"{worker.name}: {worker.upstream.problem}" for worker in workers[:10])

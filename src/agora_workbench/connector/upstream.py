@@ -145,7 +145,7 @@ class Upstream:
     def stop(self) -> None:
         self._scope.cancel()
 
-    async def is_up(self) -> bool:
+    async def is_reachable(self) -> bool:
         """One that was down is tried again, so that it rejoins with the first call that needs it."""
         if self.problem or self._lost_health:
             await self.check(1.0 if self._unanswered else CHECK_S)
@@ -174,14 +174,14 @@ class Upstream:
             return
         first = self._lists_for_callers and self._listed_at < 0
         with anyio.move_on_after(2 * CHECK_S if first else 2):
-            if await self.is_up():
+            if await self.is_reachable():
                 await self._refresh_listing(origin)
 
     async def request(
         self, method: str, params: Json, origin: Origin, *, headers: Mapping[str, str] | None = None, timed: bool = True
     ) -> Json:
         """Send a request once, as the caller. A tool that keeps its own deadline is not `timed` by default."""
-        if not await self.is_up() or self._lost_health:
+        if not await self.is_reachable() or self._lost_health:
             raise NotDeliveredError(self.trouble)
         call = self._call_for(origin)
         if headers:

@@ -10,17 +10,14 @@ from typing import Any
 import yaml
 
 from ..errors import ConfigError
-from ..paths import WORKBENCH_FILES
+from ..paths import SERVING_KEYS, WORKBENCH_FILES
 from ..yaml_files import read_text_file
-from ..yaml_text import load_yaml_text
+from ..yaml_text import VARIABLE, hide_braces, load_yaml_text, show_braces
 
 PROGRAMS = ("server.py", "main.py")
 MAX_VALUES = 100_000
 
-_VARIABLE = re.compile(r"(?<!\$)\$\{([A-Za-z_]\w*)(?::-([^}\n]*))?\}", re.ASCII)
 _COMMENT = re.compile(r"(?:^|[ \t])#.*", re.MULTILINE)
-# `warm` does without these. Variables anywhere else must be there when the image is built.
-_SERVING_KEYS = ("auth", "publishers", "sidecars", "mcp_servers", "peer_registry", "entra_client_id", "entra_tenant_id")
 _EXTRAS = {
     "conda": r"""\btype["']?\s*[:=]\s*["']?conda\b""",
     "ray": r"""\bRayHostConfig\b|\bkernel_host["']?\s*[:=](?!\s*["']?local)""",
@@ -70,7 +67,8 @@ def find_project(server: Path | str | None = None) -> Project:
     catalog = _text_of(file.parent, settings.get("catalog") or "catalog.yaml")
     everything = "\n".join([_COMMENT.sub("", text), catalog, _text_of(file.parent, settings.get("dependency_file"))])
     named = re.search(r"""ServerConfig\(\s*name\s*=\s*["']([\w.-]+)["']""", text)
-    extras = ("azure", *(extra for extra, sign in _EXTRAS.items() if re.search(sign, everything)))
+    choices = everything if file.suffix == ".py" else "\n".join([_choices(settings), catalog])
+    extras = ("azure", *(extra for extra, sign in _EXTRAS.items() if re.search(sign, choices)))
     warnings = [
         f"the image will not have {path}. Move it beside the server's file, or mount it."
         for path in _paths_outside(settings, file.parent)
@@ -84,13 +82,22 @@ def find_project(server: Path | str | None = None) -> Project:
         file=file,
         extras=extras,
         variables=_variables([catalog, *settings.values()]),
-        build_variables=_variables([catalog, *(value for key, value in settings.items() if key not in _SERVING_KEYS)]),
+        build_variables=_variables([catalog, *(value for key, value in settings.items() if key not in SERVING_KEYS)]),
         state_dir=_with_defaults(settings.get("state_dir")),
         needs_git="git+" in everything,
         needs_entra_ids="create_entra_auth_config" in everything,
         ignored=tuple(filter(None, _text_of(file.parent, ".dockerignore").splitlines())),
         warnings=tuple(warnings),
     )
+
+
+def _choices(settings: dict[str, Any]) -> str:
+    """The settings that call for extras, as a program would write them. A variable counts as its default."""
+    host = settings.get("kernel_host")
+    lines = [f"{key}={_with_defaults(settings.get(key))}" for key in ("type", "tool_search_backend")]
+    if host and _with_defaults(host) not in ("local", "null", "~"):
+        lines.append("RayHostConfig")
+    return "\n".join(lines)
 
 
 def _server_file_in(folder: Path) -> Path | None:
@@ -104,10 +111,8 @@ def _server_file_in(folder: Path) -> Path | None:
 
 
 def _parse(file: Path, text: str) -> dict[str, Any]:
-    # Braces would end a value inside [...] or {...}, so a variable's are hidden from the parser.
-    hidden = _VARIABLE.sub(lambda match: match[0].replace("{", "\uf8f0").replace("}", "\uf8f1"), text)
     try:
-        settings = load_yaml_text(hidden)
+        settings = load_yaml_text(hide_braces(text))
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         raise ConfigError(f"{file}, line {mark.line + 1 if mark else 1}: this is not valid YAML.") from None
@@ -123,18 +128,20 @@ def _strings(value: Any) -> Iterator[str]:
             return
         value = pending.pop()
         if isinstance(value, str):
-            yield value.replace("\uf8f0", "{").replace("\uf8f1", "}")
+            yield show_braces(value)
         elif isinstance(value, dict | list):
             pending += value.values() if isinstance(value, dict) else value
 
 
 def _variables(value: Any) -> tuple[str, ...]:
     """The variables that have no default."""
-    return tuple(sorted({use[1] for text in _strings(value) for use in _VARIABLE.finditer(text) if use[2] is None}))
+    uses = (use for text in _strings(value) for use in VARIABLE.finditer(text))
+    return tuple(sorted({use[2] for use in uses if not use[1] and use[3] is None}))
 
 
 def _with_defaults(value: Any) -> str:
-    return _VARIABLE.sub(lambda match: match[2] or "", next(_strings(value))) if isinstance(value, str) else ""
+    text = show_braces(value) if isinstance(value, str) else ""
+    return VARIABLE.sub(lambda use: use[0][1:] if use[1] else use[3] or "", text)
 
 
 def _text_of(folder: Path, name: Any) -> str:

@@ -12,7 +12,7 @@ from urllib.parse import quote
 import anyio
 import httpx2
 
-from ..azure_tokens import SEARCH_SCOPE, DefaultCredential, Token, openai_scope
+from ..azure_tokens import SEARCH_API_VERSION, SEARCH_SCOPE, MachineCredential, Token, openai_scope
 from ..errors import ConfigError, MissingExtraError, WorkbenchError
 from ..http_clients import new_client, retry_after
 from ..search.embedders import EmbeddingError
@@ -23,7 +23,6 @@ from .tool_search import SearchCategory, ToolInfo, ToolSearchBackend, ToolSearch
 
 logger = logging.getLogger(__name__)
 
-_API_VERSION = "2024-07-01"
 # The service takes 1,000 documents or 16 MB at once, and a vector can take 70 kB.
 _UPLOAD_BATCH = 100
 _PAGE = 1000
@@ -56,7 +55,7 @@ class AzureAIToolSearchBackend(ToolSearchBackend):
         self._key = env.get("AZURE_SEARCH_API_KEY")
         if not (self._key or credential or (find_spec("azure") and find_spec("azure.identity"))):
             raise MissingExtraError("Azure AI Search without AZURE_SEARCH_API_KEY", "azure")
-        credential = credential or DefaultCredential("Signing in to Azure")
+        credential = credential or MachineCredential()
         self._token = Token(credential, SEARCH_SCOPE)
         self._embedder = None
         if vectorizer := env.get("TOOL_SEARCH_VECTORIZER_ENDPOINT"):
@@ -170,7 +169,7 @@ class AzureAIToolSearchBackend(ToolSearchBackend):
             await anyio.sleep(0.25 * attempt)
 
     async def _request(self, method: str, index: str, path: str, body: dict[str, Any]) -> Any:
-        url = f"{self.endpoint}/indexes('{quote(index, safe='')}'){path}?api-version={_API_VERSION}"
+        url = f"{self.endpoint}/indexes('{quote(index, safe='')}'){path}?api-version={SEARCH_API_VERSION}"
         secret = {"api-key": self._key} if self._key else {"Authorization": f"Bearer {await self._token.get()}"}
         headers = {**secret, **({"Prefer": "return=representation"} if method == "PUT" else {})}
         if self._client is None:

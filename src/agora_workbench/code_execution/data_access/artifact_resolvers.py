@@ -6,13 +6,10 @@ from urllib.parse import quote
 
 import httpx2
 
-from ...azure_tokens import SEARCH_SCOPE, token_from
+from ...azure_tokens import SEARCH_API_VERSION, SEARCH_SCOPE, MachineCredential, token_from
 from ...http_clients import new_client, retry_after
-from .credentials import MachineCredential
 from .errors import AccessDeniedError, BadLocationError, DataAccessError, TransientError
 from .retries import with_retries
-
-_API_VERSION = "2024-07-01"
 
 
 @runtime_checkable
@@ -86,7 +83,7 @@ class SearchIndexArtifactResolver:
         url = f"{self.endpoint}/indexes('{index}')/docs('{key}')"
         try:
             async with await new_client(url, httpx2.Timeout(30)) as client:
-                response = await client.get(url, params={"api-version": _API_VERSION}, headers=headers)
+                response = await client.get(url, params={"api-version": SEARCH_API_VERSION}, headers=headers)
         except httpx2.RequestError as error:
             raise TransientError(str(error) or type(error).__name__) from error
         if response.status_code == 429 or response.is_server_error:

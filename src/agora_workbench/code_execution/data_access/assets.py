@@ -21,7 +21,7 @@ from .fetchers import AssetFetcher, LocalFileFetcher
 from .fetchers.dispatch import choose_fetcher, download, remote_fetchers
 from .files import digest, disk_errors, megabytes, read_record, write_record
 from .locations import real_path, redact
-from .partial import PartialFile, Progress
+from .partial import OnProgress, PartialFile
 
 logger = logging.getLogger(__name__)
 
@@ -144,7 +144,7 @@ class _Asset:
         if self.checksum:
             write_record(self._record, FORMAT, stamp=self._stamp(), sha256=self.checksum)
 
-    def _progress(self) -> Progress:
+    def _progress(self) -> OnProgress:
         reported = time.monotonic()
 
         def progress(received: int, size: int | None) -> None:

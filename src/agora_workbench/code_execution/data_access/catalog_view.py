@@ -21,23 +21,12 @@ class CatalogView:
             self._feature = given
         elif hasattr(given, "server_config"):
             self._feature = server_data(given).reach.catalog
-        else:
-            self._adopt(given)
+        elif isinstance(given, str | Path):
+            from .catalog import CatalogConfig
 
-    def _adopt(self, given: Any) -> None:
-        from .catalog import CatalogConfig, CatalogDB
-        from .catalog.service import Catalog
-
-        if isinstance(given, str | Path):
             self._own_config = CatalogConfig.from_yaml(given)
-        elif isinstance(given, CatalogDB):
-            given.open()
-            self._catalog = Catalog(CatalogConfig.model_validate({}), given)
-        elif hasattr(given, "embedding_provider"):
-            given.db.open()
-            self._catalog = Catalog(given.config, given.db, given.embedding_provider)
         else:
-            raise ConfigError("catalog must be a server, a CatalogDB, a CatalogToolsContext or a catalog.yaml's path.")
+            raise ConfigError("catalog must be a server, or the path of a catalog.yaml.")
 
     async def resolver(self) -> ArtifactResolver | None:
         return self._feature.resolver if self._feature else await self._indexed()
@@ -48,7 +37,7 @@ class CatalogView:
         return (await (await self._indexed()).search(query, domain, source_type, top)).rows
 
     def close(self) -> None:
-        if self._own_config and self._catalog:
+        if self._catalog:
             self._catalog.db.close()
             self._catalog = None
 
@@ -57,7 +46,7 @@ class CatalogView:
         from .catalog.service import Catalog
 
         async with self._indexing:
-            if self._catalog is None and self._own_config:
+            if self._catalog is None:
                 indexer = CatalogIndexer(self._own_config, CatalogDB())
                 await indexer.index()
                 self._catalog = Catalog(indexer.config, indexer.db, indexer.embedding_provider)

@@ -6,43 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...auth import AccessToken, AuthConfig
-from ...azure_tokens import identity_sdk, managed_identity_id, token_from
+from ...azure_tokens import MachineCredential, identity_sdk, token_from
+from ...azure_tokens import create_storage_credential as create_storage_credential
 from ...calling import close_quietly
 from .azure_environment import configured_azure_account
 
 # In place of a credential: none, not even the environment's.
 ANONYMOUS = object()
-
-
-def create_storage_credential(client_id: str | None = None) -> Any:
-    """An async Azure token credential for this machine. Nothing is contacted until a token is needed.
-
-    It tries a service principal or workload identity from the environment, the Azure CLI's sign-in, then the managed
-    identity `client_id` (default: `AZURE_CLIENT_ID`, else `DEFAULT_IDENTITY_CLIENT_ID`, else the system's).
-    """
-    identity = identity_sdk()
-    chain: list[Any] = []
-    if os.environ.get("AZURE_CLIENT_SECRET") or os.environ.get("AZURE_CLIENT_CERTIFICATE_PATH"):
-        chain.append(identity.EnvironmentCredential())
-    if os.environ.get("AZURE_FEDERATED_TOKEN_FILE"):
-        chain.append(identity.WorkloadIdentityCredential())
-    client_id = client_id or managed_identity_id()
-    return identity.ChainedTokenCredential(
-        *chain, identity.AzureCliCredential(), identity.ManagedIdentityCredential(client_id=client_id)
-    )
-
-
-class MachineCredential:
-    """`create_storage_credential`, opened for each token so that nobody has to close it."""
-
-    @staticmethod
-    def is_configured() -> bool:
-        """Whether the environment points at an identity. Without one, a metadata address is not probed."""
-        return bool(managed_identity_id() or os.environ.get("IDENTITY_ENDPOINT"))
-
-    async def get_token(self, scope: str) -> Any:
-        async with create_storage_credential() as credential:
-            return await credential.get_token(scope)
 
 
 class CliCredential:

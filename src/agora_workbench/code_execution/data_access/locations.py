@@ -136,8 +136,12 @@ def is_beneath(path: Path, roots: Iterable[Path]) -> bool:
 
 
 def redact(uri: str) -> str:
-    """An address without its password and query, for logs and errors."""
-    return re.sub(r"://[^/@]*:[^/@]*@", "://", uri.partition("?")[0]) if scheme_of(uri) else uri
+    """An address without its credentials and query, for logs and errors."""
+    if not (scheme := scheme_of(uri)):
+        return uri
+    # In Azure's addresses a plain name before the @ is the container. Elsewhere it may be a token.
+    user = r"[^/]*:[^/]*" if scheme in ("abfs", "abfss", "az") else r"[^/]*"
+    return re.sub(rf"\A([^/]*://){user}@", r"\1", uri.partition("?")[0])
 
 
 def file_name_of(uri: str) -> str:

@@ -33,7 +33,7 @@ class DataLakeDataManager:
     server's cache, catalog and fetchers, and reaches only what the server allows and `allowed_local_roots`.
     By itself it reaches any URL and, without roots, any path.
 
-    `catalog` is a `CodeExecutionServer`, a `CatalogDB`, a `CatalogToolsContext` or the path of a `catalog.yaml`.
+    `catalog` is a `CodeExecutionServer`, or the path of a `catalog.yaml`.
     """
 
     def __init__(

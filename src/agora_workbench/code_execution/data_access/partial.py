@@ -13,7 +13,7 @@ from .files import CHUNK_BYTES, DiskFullError, digest, disk_errors, megabytes, r
 from .locations import file_name_of
 
 FORMAT = 1
-Progress = Callable[[int, int | None], None]
+OnProgress = Callable[[int, int | None], None]
 
 
 def version_label(version: str | None, size: int | None) -> str | None:
@@ -27,7 +27,7 @@ class PartialFile:
     `verified` says that the caller will check the whole file, so bytes of an unknown version are worth keeping.
     """
 
-    def __init__(self, folder: Path, uri: str, *, progress: Progress | None = None, verified: bool = False) -> None:
+    def __init__(self, folder: Path, uri: str, *, progress: OnProgress | None = None, verified: bool = False) -> None:
         self.folder = folder
         self.path = folder / f"download{''.join(Path(file_name_of(uri)).suffixes[-2:])}"
         self.verified = verified

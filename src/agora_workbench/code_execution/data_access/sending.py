@@ -199,7 +199,10 @@ class Sender:
             except KernelDiedError:
                 raise
             except KernelError as error:
-                raise DataAccessError(f"The variable {variable!r} could not be saved: {error}") from error
+                missing = "No module named" in str(error) or "optional dependency" in str(error)
+                advice = " Choose another format, such as .csv." if missing else ""
+                reason = str(error).rstrip(".")
+                raise DataAccessError(f"The variable {variable!r} could not be saved: {reason}.{advice}") from error
             if not isinstance(answer, dict) or not answer.get("found"):
                 yield None
                 return

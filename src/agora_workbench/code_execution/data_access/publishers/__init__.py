@@ -3,7 +3,6 @@
 from .base import AssetPublisher, parse_destination_tag
 from .gui import GuiPublisher
 from .peer import ServerPublisher
-from .settings import PublisherSettings
 from .stores import BlobPublisher, LocalFilePublisher, S3Publisher
 
 __all__ = [
@@ -11,7 +10,6 @@ __all__ = [
     "BlobPublisher",
     "GuiPublisher",
     "LocalFilePublisher",
-    "PublisherSettings",
     "S3Publisher",
     "ServerPublisher",
     "parse_destination_tag",
