@@ -7,6 +7,7 @@ from ...auth import current_caller
 from ..core import Core
 from ..sessions.errors import SessionNotFound
 from ..sessions.owned import OwnedSessions
+from ..sessions.session import Session
 from .execute import SessionId
 
 MAX_LISTED_SESSIONS = 1000
@@ -18,19 +19,19 @@ def register(core: Core) -> None:
     def mine() -> OwnedSessions:
         return core.sessions.of(current_caller().identity)
 
+    def described(sessions: list[Session], *, full: bool) -> list[dict[str, Any]]:
+        current = core.current_session(current_caller().identity)
+        return [{**each.describe(full=full), **({"current": True} if each is current else {})} for each in sessions]
+
     @core.tool(f"{n}_list_sessions", "List your sessions, most recently used first.", read_only=True)
     async def list_sessions(summary_only: bool = True) -> dict[str, Any]:
         sessions = sorted(mine().list(), key=lambda session: -session.record.last_used_at)
-        current = core.current_session(current_caller().identity)
-        listed = [
-            {**session.describe(full=not summary_only), **({"current": True} if session is current else {})}
-            for session in sessions[:MAX_LISTED_SESSIONS]
-        ]
+        listed = described(sessions[:MAX_LISTED_SESSIONS], full=not summary_only)
         return {"success": True, "count": len(sessions), "sessions": listed}
 
     @core.tool(f"{n}_get_session_info", "Get a session's status and age.", read_only=True)
     async def get_session_info(session_id: SessionId = None) -> dict[str, Any]:
-        return {"success": True, "session": core.existing_session(session_id).describe(full=True)}
+        return {"success": True, "session": described([core.existing_session(session_id)], full=True)[0]}
 
     @core.tool(f"{n}_inspect_session", "List a session's variables. Answers at once while it is busy.", read_only=True)
     async def inspect_session(session_id: SessionId = None) -> dict[str, Any]:

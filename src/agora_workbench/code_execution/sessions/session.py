@@ -28,7 +28,7 @@ INSPECT_TIMEOUT_S = 10
 CONNECTION_PREFIX = "\0connection:"
 
 _VARIABLES = TypeAdapter(dict[str, Variable])
-_SEVERITY: tuple[VariablesState, ...] = get_args(VariablesState)
+_SEVERITY = get_args(VariablesState)
 
 
 class Session:
@@ -67,7 +67,8 @@ class Session:
     def tell(self, notice: str, state: VariablesState = "kept") -> None:
         """Leave word for the next reply."""
         self.record.notices = [*self.record.notices, notice][-MAX_NOTICES:]
-        self.record.state = max(self.record.state, state, key=_SEVERITY.index)
+        if _SEVERITY.index(state) > _SEVERITY.index(self.record.state):
+            self.record.state = state
 
     def take_notices(self) -> tuple[list[str], VariablesState]:
         record = self.record
