@@ -202,6 +202,7 @@ class Keeper:
         snapshot_id = f"{owner_id}-{secrets.token_hex(4)}"
         limit = int(self._services.config.snapshot_disk_mb * 2**20)
         report = await within(timeout, self._host.save(kernel_id, snapshot_id, limit), self._host, kernel_id)
+        self._session.history.catch_up()
         cells = self._session.history.last_number
         return Snapshot(id=snapshot_id, after_cell=cells, size_bytes=report.size_bytes, skipped=report.skipped)
 
