@@ -189,7 +189,7 @@ async def test_the_server_s_credential_signs_in_to_azure_openai(tmp_path, provid
     search = {"azure_openai_endpoint": provider.url, "azure_openai_deployment": "large"}
     write(write_catalog(tmp_path), {"catalog.yaml": json.dumps({"sources": [{"path": "weather"}], "search": search})})
     server = make_server(tmp_path, options={"auth_config": auth})
-    async with server.core.feature(CatalogFeature).running(server.core.plan()):
+    async with server._core.feature(CatalogFeature).running(server._core.plan()):
         await eventually(lambda: provider.requests)
     assert provider.requests[0]["headers"]["Authorization"] == "Bearer ours"
 
@@ -197,7 +197,7 @@ async def test_the_server_s_credential_signs_in_to_azure_openai(tmp_path, provid
 async def test_a_folder_with_too_much_to_hide_is_not_shared_whole(tmp_path, monkeypatch):
     monkeypatch.setattr("agora_workbench.code_execution.hosts.sandbox.view.MAX_HIDDEN", 12)
     server = make_server(write_catalog(tmp_path))
-    feature, plan = server.core.feature(CatalogFeature), server.core.plan()
+    feature, plan = server._core.feature(CatalogFeature), server._core.plan()
     async with feature.running(plan):
         await feature.kernels_ready({})
         [hit] = (await feature.resolver.search("wind")).rows
@@ -255,8 +255,8 @@ async def test_a_hand_wired_catalog_takes_precedence_and_its_hits_open(tmp_path)
     async with server.serving() as url, connect(url) as agent:
         await opens_in_every_way(agent)
         assert await agent.output("print(open(search_data('loose')[0]['storage_uri']).read())") == "added by hand"
-        assert len(await server.core.feature(CatalogFeature).search("")) == 3
-    assert not (server.core.state_dir / "catalog.db").exists()
+        assert len(await server._core.feature(CatalogFeature).search("")) == 3
+    assert not (server._core.state_dir / "catalog.db").exists()
     context.db.close()
 
 
@@ -278,7 +278,7 @@ async def test_rows_that_a_program_indexed_do_not_open_the_server_s_own_files(tm
     with CatalogDB() as db:
         assert await CatalogIndexer(config, db).index() == 3
         server = make_server(tmp_path)
-        server.core.feature(CatalogFeature).keep_private(tmp_path / "prod.yaml")
+        server._core.feature(CatalogFeature).keep_private(tmp_path / "prod.yaml")
         register_catalog_tools(server.mcp, CatalogToolsContext(db, None, config))
         async with server.serving() as url, connect(url) as agent:
             assert [hit["name"] for hit in await agent.call("search_data", query="")] == ["a.txt"]
@@ -298,8 +298,8 @@ async def test_the_server_s_token_lists_a_container_or_searches_say_that_it_coul
     no_key = f"AccountName=acct;BlobEndpoint={azurite_tls.url}"
     with environment({"AZURE_STORAGE_CONNECTION_STRING": no_key, "REQUESTS_CA_BUNDLE": azurite_tls.certificate}):
         server = make_server(tmp_path, options={"auth_config": auth})
-        feature = server.core.feature(CatalogFeature)
-        async with feature.running(server.core.plan()):
+        feature = server._core.feature(CatalogFeature)
+        async with feature.running(server._core.plan()):
             await eventually(lambda: not feature.resolver.is_indexing)
             answer = await feature.resolver.search("gust")
     if "other" in audience:

@@ -95,7 +95,7 @@ def test_the_constructors_arguments_come_from_the_file(home, monkeypatch):
         "skills: [skills/]\npublishers: [{type: local, base_dir: published}]\n",
     )
     assert is_real_auth(server.auth_config)
-    assert (server.core.session_config.max_sessions, server.core.session_config.timeout_minutes) == (7, 0.5)
+    assert (server._core.session_config.max_sessions, server._core.session_config.timeout_minutes) == (7, 0.5)
     assert [(skill.name, skill.domain) for skill in server.skills] == [("climate", "rain")]
 
 

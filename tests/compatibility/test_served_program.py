@@ -80,7 +80,7 @@ async def test_the_kernels_variables(site):
 async def test_a_variable_sets_the_truncation_threshold_unless_the_field_does(site, tmp_path):
     assert "[OUTPUT TRUNCATED" in await site.agent.output("print('x' * 500)")
     assert await site.agent.output("print('x' * 300)") == "x" * 300
-    settings = make_server(tmp_path, output_truncation_threshold=900, parallel_max_concurrency=3).core.settings
+    settings = make_server(tmp_path, output_truncation_threshold=900, parallel_max_concurrency=3)._core.settings
     assert (settings.output_limit, settings.parallel_limit) == (900, 3)
 
 

@@ -237,3 +237,13 @@ async def test_workers_are_found_by_dns_name(tmp_path, monkeypatch):
                 await eventually(settled)
                 assert (await run(url, "1", session="one"))["session_id"] == first
                 assert len({(await new_session(agent)).partition("-")[0] for _ in range(2)}) == 2
+
+
+async def test_session_tools_without_an_id_reach_the_current_session(workers):
+    async with dispatcher(workers) as url:
+        for options in [{}, {"mode": "legacy"}, *({"session": f"mine-{number}"} for number in range(6))]:
+            async with connect(url, token=BOB, **options) as agent:
+                session_id = (await agent.call("execute_code", code="x = 1"))["session_id"]
+                for tool in ("py_get_session_info", "py_inspect_session", "py_export_session"):
+                    reply = await agent.call(tool)
+                    assert reply.get("session", reply).get("session_id") == session_id, reply

@@ -60,7 +60,7 @@ class Adjusted(Feature):
 
 def server_with(folder, change, **fields) -> CodeExecutionServer:
     server = make_server(folder, **fields)
-    server.core.features.append(Adjusted(server.core, change))
+    server._core.features.append(Adjusted(server._core, change))
     return server
 
 
@@ -80,7 +80,7 @@ async def test_preloads_that_cannot_be_shared_still_work_or_are_left_out(tmp_pat
     async with server.serving() as url, connect(url) as agent:
         code = "import sys\nsys.modules['threaded'].pool.submit(abs, -2).result(), 'csv' in sys.modules"
         assert await agent.output(code, timeout=20) == "(2, True)"
-        assert server.core.host.describe()["start_method"] == "fork"
+        assert server._core.host.describe()["start_method"] == "fork"
 
 
 async def test_spawned_kernels_do_all_that_forked_ones_do(tmp_path):
@@ -93,7 +93,7 @@ async def test_spawned_kernels_do_all_that_forked_ones_do(tmp_path):
         done = await agent.call("{n}_check_batch", batch_id=batch["batch_id"], wait=120)
         assert [job["result"] for job in done["jobs"]] == [2, 4]
         assert "exit code 4" in (await agent.run("import os; os._exit(4)"))["error"]
-        assert server.core.host.describe()["start_method"] == "spawn"
+        assert server._core.host.describe()["start_method"] == "spawn"
 
 
 async def test_sessions_outlive_the_template_and_it_comes_back(tmp_path):

@@ -277,7 +277,7 @@ async def test_a_skill_loads_and_code_reads_its_files(agent, served):
 
 @pytest.mark.parametrize("name", [".env", "catalog.yml"])
 async def test_dot_files_and_settings_beside_a_skill_stay_private(agent, served, name):
-    if served[0].core.health()["isolation"] == "process":
+    if served[0]._core.health()["isolation"] == "process":
         pytest.skip("this machine cannot confine a kernel")
     assert "dummy" not in (await agent.run(f"print(open('{served[2]}/skills/calibrate/{name}').read())"))["stdout"]
 

@@ -10,6 +10,7 @@ import httpx2
 import psutil
 import pytest
 
+from tests.connector.support import health
 from tests.ray.support import HELD, NODE, finished, held_batch, session_on, site
 from tests.support.running import FOREVER, is_running, new_session, until_printed
 from tests.support.servers import config_fields, connect
@@ -212,6 +213,7 @@ async def test_a_loss_is_told_to_each_session_even_across_a_restart(cluster, tmp
             reply = await ended(agent, job)
             assert reply["state"] == "lost" and "left the cluster" in reply["error"] and "No node" in reply["error"]
             assert "No node" in (await agent.call("{n}_new_session"))["error"]
+            assert (await health(server.url)).items() >= {("status", "degraded"), ("nodes", 0)}
             cluster.add_node(resources={"only": 1})
 
             async def ran():

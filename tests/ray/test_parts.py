@@ -43,7 +43,7 @@ async def test_settings_that_expose_ray_are_refused_before_it_is_joined(tmp_path
     server = make_server(tmp_path, kernel_host={"type": "ray"}, sandbox=sandbox)
     monkeypatch.setitem(sys.modules, "ray", None)
     with pytest.raises(ConfigError, match=message):
-        await server.core.host.warm(server.core.plan(), serving=True)
+        await server._core.host.warm(server._core.plan(), serving=True)
 
 
 @pytest.mark.parametrize(

@@ -118,7 +118,7 @@ def work():
 threading.Thread(target=work).start()
 time.sleep(1)
 """)
-        (session,) = server.core.sessions.services.capacity.live
+        (session,) = server._core.sessions.services.capacity.live
         await eventually(lambda: session.record.snapshot)
         go = next(tmp_path.glob("state/*/sandboxes/*/work/a.txt")).with_name("go")
         go.touch()

@@ -29,7 +29,7 @@ async def installing(tmp_path_factory):
     async with server.serving() as url:
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("UV_DEFAULT_INDEX", index.as_uri())
-            yield url, server.core.host.describe()["isolation"]["level"]
+            yield url, server._core.host.describe()["isolation"]["level"]
 
 
 async def test_a_package_goes_to_one_session_and_its_branches_and_survives_hibernation(installing):

@@ -52,20 +52,20 @@ async def test_standbys_go_when_memory_is_short(tmp_path):
     server = make_server(tmp_path, sessions={"cleanup_interval_seconds": 0.05})
     async with server.serving() as url, connect(url) as agent:
         await agent.output(f"x = 1\n{A_SECOND}")
-        await eventually(lambda: server.core.sessions.statistics()["standbys"])
+        await eventually(lambda: server._core.sessions.statistics()["standbys"])
 
         # The one fake: a test must not really fill the machine's memory.
         async def short():
             return True
 
-        server.core.host.memory_pressure = short
-        await eventually(lambda: not server.core.sessions.statistics()["standbys"])
+        server._core.host.memory_pressure = short
+        await eventually(lambda: not server._core.sessions.statistics()["standbys"])
         assert await agent.output("x") == "1"
 
 
 async def test_a_standby_that_is_the_only_copy_outlasts_a_shortage(tmp_path):
     server = make_server(tmp_path, sessions={"cleanup_interval_seconds": 0.05})
-    statistics = server.core.sessions.statistics
+    statistics = server._core.sessions.statistics
     async with server.serving() as url, connect(url) as agent, connect(url, session="other") as other:
         await asyncio.gather(agent.output(f"x = 1\n{A_SECOND}"), other.output(A_SECOND))
         await eventually(lambda: statistics()["standbys"] == 2)
@@ -75,7 +75,7 @@ async def test_a_standby_that_is_the_only_copy_outlasts_a_shortage(tmp_path):
         async def short():
             return True
 
-        server.core.host.memory_pressure = short
+        server._core.host.memory_pressure = short
         await eventually(lambda: statistics()["standbys"] < 2)
         reply = await agent.run("x")
         assert (reply["stdout"], reply["state"]) == ("1", "rolled_back")

@@ -65,10 +65,10 @@ async def run_locally(args: argparse.Namespace, code: str) -> bool:
         await server.ready()
         reply = await _execute(client, args, code)
         # The session ends with this command, so its files are brought out first.
-        for session in server.core.sessions.of(LOCAL_CALLER.identity).list():
-            for file in await server.core.host.list_files(session.place, "outputs"):
+        for session in server._core.sessions.of(LOCAL_CALLER.identity).list():
+            for file in await server._core.host.list_files(session.place, "outputs"):
                 with _new_file(args.output_dir / file.name) as copy:
-                    async for chunk in server.core.host.read_file(session.place, "outputs", file.name):
+                    async for chunk in server._core.host.read_file(session.place, "outputs", file.name):
                         copy.write(chunk)
     return bool(reply.get("success"))
 

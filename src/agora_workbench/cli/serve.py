@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
         gc.enable()
 
     def details(url: str) -> str:
-        return f"Activity:  {url}/ui\n{server.core.host.describe()['isolation']['summary']}"
+        return f"Activity:  {url}/ui\n{server._core.host.describe()['isolation']['summary']}"
 
     host(server, server.server_config.name, args, details)
     return 0

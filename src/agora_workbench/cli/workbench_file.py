@@ -57,7 +57,7 @@ def load_server(source: argparse.Namespace | Path | str | None = None, **overrid
         skills=_load_skills(settings),
         home=home,
     )
-    catalog = server.core.feature(CatalogFeature)
+    catalog = server._core.feature(CatalogFeature)
     if file := _find_file(getattr(args, "file", None), Path.cwd()):
         catalog.keep_private(file)
     for data in getattr(args, "data", None) or []:

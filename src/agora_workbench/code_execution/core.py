@@ -151,6 +151,9 @@ class Core:
             "load": {"sessions": counts["live"], "running": counts["running"]},
             **({"sidecars": host["sidecars"]} if host["sidecars"] else {}),
         }
+        if self.cluster:
+            nodes = len(self.cluster.nodes())
+            payload.update(nodes=nodes, status="healthy" if nodes else "degraded")
         for feature in self.features:
             payload.update(feature.health())
         return payload

@@ -82,7 +82,7 @@ class CodeExecutionServer(BaseMCPServer):
         self.server_config = server_config
         self.session_manager = session_manager or SessionManager()
         self.working_dir = Path(working_dir) if working_dir else None
-        self.core = core = Core(self, state_dir, Path(home).resolve() if home else _program_folder())
+        self._core = core = Core(self, state_dir, Path(home).resolve() if home else _program_folder())
         self.__execute_tool = execute.register(core)
         sessions.register(core)
         self.__batch_tool = batches.register(core)
@@ -139,14 +139,14 @@ class CodeExecutionServer(BaseMCPServer):
 
     async def get_python_executable(self) -> Path:
         """The kernel environment's interpreter. The environment is built first if need be."""
-        built = await build_environment(self.server_config, extra_requirements=self.core.plan().requirements)
+        built = await build_environment(self.server_config, extra_requirements=self._core.plan().requirements)
         # This path outlasts a rebuild, but it is not made in a `build_dir` that holds other files.
         usual = self.server_config.get_python_path()
         return usual if usual.parent.resolve() == built.python.parent.resolve() else built.python
 
     async def warm(self) -> None:
         """Build the environment and fetch the assets, without serving and without starting sidecars."""
-        await self.core.host.warm(self.core.plan())
+        await self._core.host.warm(self._core.plan())
 
     def main(self, *, default_host: str = "127.0.0.1", default_port: int = 8000) -> None:
         """Run as a program, with the flags `--warm`, `--stdio`, `--host` and `--port`, or `HOST` and `PORT`."""
@@ -170,18 +170,18 @@ class CodeExecutionServer(BaseMCPServer):
         state_timeouts(self.server_config, self.__execute_tool, self.__batch_tool)
 
     async def _startup(self) -> None:
-        await self.__running.enter_async_context(self.core.running())
-        self.__execute_tool.description = execute.describe(self.core)
+        await self.__running.enter_async_context(self._core.running())
+        self.__execute_tool.description = execute.describe(self._core)
 
     async def _shutdown(self) -> None:
         await self.__running.aclose()
 
     async def _health_payload(self) -> dict[str, Any]:
-        return self.core.health()
+        return self._core.health()
 
     async def _catalog_payload(self) -> dict[str, Any]:
         payload = {"server_name": self.server_config.name, "tools": [], "skills": []}
-        for feature in self.core.features:
+        for feature in self._core.features:
             payload.update(feature.catalog())
         return payload
 

@@ -20,7 +20,15 @@ from .workers import Worker
 
 _SESSION_ID = "execution_session_id"
 _ID_ARGUMENTS = (_SESSION_ID, "session_id", "from_session_id", "job_id", "batch_id")
-_SESSION_ROLES = ("execute_code", "parallel_execute", "send", "upload")
+_SESSION_ROLES = (
+    "execute_code",
+    "parallel_execute",
+    "send",
+    "upload",
+    "get_session_info",
+    "inspect_session",
+    "export_session",
+)
 _MAX_SESSIONS_LISTED = 1000
 
 
