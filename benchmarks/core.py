@@ -18,6 +18,7 @@ rain = pd.DataFrame({"city": ["Oslo", "Lima", "Oslo", "Pune"], "mm": [12.5, 0.5,
 print(rain.groupby("city")["mm"].mean().sort_values().to_dict())
 """
 PANDAS_OUTPUT = "{'Lima': 0.5, 'Oslo': 10.0, 'Pune': 31.0}"
+RESTED_SESSIONS = 11
 
 _session_numbers = itertools.count()
 
@@ -61,7 +62,9 @@ async def measure(servers: dict[str, ServerProcess], mode: str, rounds: int, bur
     memory = {name: (servers[name].pss_mb() - before[name]) / (rounds * burst) for name in openers}
     after_a_pause = {name: first_result(servers[name], mode, 0.5) for name in openers}
     after_a_pause["floor"] = first_result(servers["floor"], mode, 0.5, expect=None)
-    rested = await interleaved(after_a_pause, rounds=11, warmup=0)
+    before = {name: servers[name].pss_mb() for name in openers}
+    rested = await interleaved(after_a_pause, rounds=RESTED_SESSIONS, warmup=0)
+    rested_memory = {name: (servers[name].pss_mb() - before[name]) / RESTED_SESSIONS for name in openers}
     warm = await warm_calls(servers, mode, calls)
 
     faster, slower = first["baseline"] / first["ours"], warm["ours"] / warm["floor"]
@@ -78,6 +81,13 @@ async def measure(servers: dict[str, ServerProcess], mode: str, rounds: int, bur
             ],
             ["Warm call, ms", *warm.values(), f"{slower:.2f}x the floor", "1.3x; at most 1.6x"],
             ["PSS added by a session, MB", *memory.values(), "", f"{smaller:.1f}x smaller than the baseline", "5x"],
+            [
+                "... after a pause, MB",
+                *rested_memory.values(),
+                "",
+                f"{rested_memory['baseline'] / rested_memory['ours']:.1f}x smaller",
+                "5x",
+            ],
         ],
     )
 

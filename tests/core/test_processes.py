@@ -83,6 +83,30 @@ async def test_preloads_that_cannot_be_shared_still_work_or_are_left_out(tmp_pat
         assert server._core.host.describe()["start_method"] == "fork"
 
 
+async def test_a_spare_that_has_warmed_up_shows_no_trace_of_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("agora_workbench.code_execution.hosts.spares.available_share", lambda: 1)
+    (modules := tmp_path / "modules").mkdir()
+    (modules / "counting.py").write_text(
+        "import os, pandas\nreaders, read = set(), pandas.read_csv\n"
+        "pandas.read_csv = lambda *args: readers.add(os.getpid()) or read(*args)"
+    )
+
+    def change(plan):
+        plan.env["PYTHONPATH"] = str(modules)
+        plan.readable.append(modules)
+
+    server = server_with(tmp_path, change, preload=["pandas", "counting"])
+    async with server.serving() as url, connect(url) as agent:
+        await eventually(lambda: server._core.host._spares._warm)
+        reply = await agent.run("import counting, os\nos.getpid() in counting.readers, os.listdir()")
+        assert (reply["stdout"].strip(), reply["stderr"], reply["artifacts"]) == ("(True, [])", "", [])
+        assert (await agent.call("{n}_inspect_session"))["namespace"].keys() == {"counting", "os"}
+        # A branch that came from a snapshot would have imported the module afresh.
+        await agent.output("counting.readers.add('parent')")
+        branch = await new_session(agent, from_session_id=reply["session_id"])
+        assert await agent.output("'parent' in counting.readers", execution_session_id=branch) == "True"
+
+
 async def test_spawned_kernels_do_all_that_forked_ones_do(tmp_path):
     server = server_with(tmp_path, lambda plan: setattr(plan, "spawn", True))
     async with server.serving() as url, connect(url) as agent:

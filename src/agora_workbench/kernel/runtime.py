@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, cast
 
-from . import execution, fork_safety, snapshot, tracebacks, variables
+from . import execution, fork_safety, snapshot, tracebacks, variables, warmup
 from .cells import CellRunner
 from .channel import Channel
 from .confinement import linux
@@ -61,6 +61,7 @@ class Runtime:
         self._handlers: dict[str, Handler] = {
             "execute": lambda args: execution.execute(self, args),
             "fork": self._fork,
+            "warm_up": lambda _: warmup.run_again(self),
             "configure": lambda args: self._set_env(args["env"]),
         }
         self.handle("inspect", lambda args: variables.inspect(self, args))

@@ -41,23 +41,38 @@ import matplotlib.pyplot as plt
 plt.figure(figsize=(1, 1)).add_subplot().plot([0, 1])
 """
 
+_CELLS = {"sys": _PYTHON, "numpy": _NUMPY, "pandas": _PANDAS}
 # Python specialises a function, and so writes to its pages, after about eight calls.
-_CELLS = (("sys", _PYTHON, 9), ("numpy", _NUMPY, 9), ("pandas", _PANDAS, 9), ("matplotlib.pyplot", _MATPLOTLIB, 1))
+_REPEATS = 9
+
+# Stays empty in a template that had to leave the warm-up out.
+_safe_cells: list[str] = []
 
 
 def run(runtime: Runtime) -> None:
-    before, hooks = dict(runtime.namespace), (runtime.before_cell, runtime.after_cell)
+    _safe_cells[:] = [code for module, code in _CELLS.items() if module in sys.modules]
+    figure = [_MATPLOTLIB] if "matplotlib.pyplot" in sys.modules else []
+    _run_unseen(runtime, [code for code in _safe_cells for _ in range(_REPEATS)] + figure)
+
+
+def run_again(runtime: Runtime) -> None:
+    """A fork copies each page that it writes to. In a spare, this does much of that ahead of the first cell."""
+    _run_unseen(runtime, _safe_cells)
+
+
+def _run_unseen(runtime: Runtime, cells: list[str]) -> None:
+    before, folders = dict(runtime.namespace), runtime.folders
+    hooks = runtime.before_cell, runtime.after_cell
     runtime.before_cell, runtime.after_cell = [], []
-    runtime.folders = {"outputs": os.getcwd()}
+    runtime.folders = folders or {"outputs": os.getcwd()}
     with open(os.devnull, "w", encoding="utf-8") as nowhere:
-        for module, code, repeats in _CELLS:
-            for _ in range(repeats if module in sys.modules else 0):
-                streams = sys.stdout, sys.stderr
-                sys.stdout = sys.stderr = nowhere
-                execution.execute(runtime, {"code": code, "number": 0})
-                sys.stdout, sys.stderr = streams
+        for code in cells:
+            streams = sys.stdout, sys.stderr
+            sys.stdout = sys.stderr = nowhere
+            execution.execute(runtime, {"code": code, "number": 0})
+            sys.stdout, sys.stderr = streams
     runtime.namespace.clear()
     runtime.namespace.update(before)
     runtime.before_cell, runtime.after_cell = hooks
-    runtime.folders = {}
+    runtime.folders, runtime.reported_variables = folders, None
     linecache.cache.pop(f"{tracebacks.CELL_PREFIX}0>", None)
