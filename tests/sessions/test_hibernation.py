@@ -7,7 +7,7 @@ import pytest
 
 from agora_workbench import WorkbenchError
 from agora_workbench.auth import create_static_auth_config
-from tests.support.running import FOREVER, new_session
+from tests.support.running import FOREVER, new_session, until_printed
 from tests.support.servers import connect, make_server, serve, server_process
 from tests.support.services import eventually, files_under
 
@@ -145,6 +145,7 @@ async def test_sessions_survive_a_stop_and_say_what_a_kill_lost(tmp_path):
         async with connect(url) as agent:
             saved = (await agent.run("x = 1"))["session_id"]
             await agent.run(f"x = 2\n{FOREVER}", background=True)
+            await until_printed(agent, saved)
     with server_process(tmp_path) as (process, url):
         async with connect(url) as agent:
             assert await agent.output("x", execution_session_id=saved) == "2"
