@@ -30,7 +30,8 @@ class Row(NamedTuple):
     measure: str
     result: float
     at_most: float | None = None
-    is_speed: bool = False
+    # Other programs slow it, or change its share of the libraries' memory.
+    needs_quiet: bool = False
 
     @property
     def missed(self) -> bool:
@@ -113,9 +114,9 @@ async def many_sessions(server: ServerProcess, nothing: ServerProcess, sessions:
         Row("Warm call with one session, ms", alone.ms),
         Row("Sessions opened in a second", opened),
         Row(f"Calls in a second from {clients} clients, each checked", answered),
-        Row(f"Memory for each of {sessions:,} sessions, MB", each_mb, 15),
+        Row(f"Memory for each of {sessions:,} sessions, MB", each_mb, 15, needs_quiet=True),
         Row(f"Warm call with {sessions:,} sessions, ms", crowded.ms),
-        Row("... as a multiple of that with one", crowded.times_floor / alone.times_floor, 1.5, is_speed=True),
+        Row("... as a multiple of that with one", crowded.times_floor / alone.times_floor, 1.5, needs_quiet=True),
     ]
 
 
@@ -141,8 +142,8 @@ async def bad_neighbours(server: ServerProcess, nothing: ServerProcess) -> list[
             await call(client, f"{NAME}_close_session", session_id=job["session_id"])
             rows += [
                 Row(f"Warm call while another session {label}, ms", beside.ms),
-                Row(f"... as a multiple of that before it {label}", beside.ms / quiet.ms, 5, is_speed=True),
-                Row(f"... the slowest while it {label}, ms", beside.slowest_ms, 1000, is_speed=True),
+                Row(f"... as a multiple of that before it {label}", beside.ms / quiet.ms, 5, needs_quiet=True),
+                Row(f"... the slowest while it {label}, ms", beside.slowest_ms, 1000, needs_quiet=True),
             ]
     return rows
 
@@ -164,7 +165,7 @@ async def refusal(server: ServerProcess, limit: int) -> list[Row]:
                 raise RuntimeError(f"expected a refusal that gives the limit and what to do, got {reply}")
 
         times = await interleaved({"refusal": one_more}, rounds=50)
-    return [Row(f"Refusal of a session past a limit of {limit}, ms", times["refusal"], 100, is_speed=True)]
+    return [Row(f"Refusal of a session past a limit of {limit}, ms", times["refusal"], 100, needs_quiet=True)]
 
 
 def footprint(server: ServerProcess) -> Footprint:
@@ -203,6 +204,10 @@ async def churn(server: ServerProcess, sessions: int, clients: int) -> dict[int,
         await execute(client, code, expect=str(number), execution_session_id=session_id)
         await call(client, f"{NAME}_close_session", session_id=session_id)
 
+    # The first link opens a database, which stays open.
+    async with connect(server.url, session="warm") as client:
+        await call(client, f"{NAME}_upload", name="a.txt")
+
     footprints = {}
     for done, count in ((sessions // 10, sessions // 10), (sessions, sessions - sessions // 10)):
         await with_clients(server, clients, count, open_and_close)
@@ -212,7 +217,7 @@ async def churn(server: ServerProcess, sessions: int, clients: int) -> dict[int,
 
 def growth(first: Footprint, last: Footprint) -> list[Row]:
     return [
-        Row("Growth over the churn: memory, %", 100 * (last.pss_mb / first.pss_mb - 1), 5),
+        Row("Growth over the churn: memory, %", 100 * (last.pss_mb / first.pss_mb - 1), 5, needs_quiet=True),
         Row("Growth over the churn: descriptors", last.descriptors - first.descriptors, 0),
         Row("Growth over the churn: processes", last.processes - first.processes, 0),
         Row("Growth over the churn: files and folders", last.paths - first.paths, 0),
@@ -230,11 +235,11 @@ async def measure(server: ServerProcess, nothing: ServerProcess, args: argparse.
     return rows + growth(*footprints.values())
 
 
-def report(rows: list[Row], *, ignore_speed: bool) -> None:
+def report(rows: list[Row], *, busy_machine: bool) -> None:
     """Print the results, then exit with an error if any missed its target."""
     targets = ["" if row.at_most is None else f"at most {row.at_most:,}{': MISSED' * row.missed}" for row in rows]
     print_table(["Measure", "Result", "Target"], [[*row[:2], text] for row, text in zip(rows, targets, strict=True)])
-    if missed := [row.measure for row in rows if row.missed and not (row.is_speed and ignore_speed)]:
+    if missed := [row.measure for row in rows if row.missed and not (row.needs_quiet and busy_machine)]:
         raise SystemExit("\n  ".join(["Targets were missed:", *missed]))
 
 
@@ -243,7 +248,7 @@ def main() -> None:
     parser.add_argument("--sessions", type=int, default=1000, help="live at once")
     parser.add_argument("--clients", type=int, default=32)
     parser.add_argument("--churn", type=int, default=10_000, help="sessions opened and closed afterwards")
-    parser.add_argument("--ignore-speed", action="store_true", help="do not fail on a time, as on a busy machine")
+    parser.add_argument("--busy-machine", action="store_true", help="do not fail on time or memory")
     args = parser.parse_args()
     # The usual soft limit, which the server must raise for itself.
     resource.setrlimit(resource.RLIMIT_NOFILE, (1024, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
@@ -253,7 +258,7 @@ def main() -> None:
     limit = min(args.sessions, DEFAULT_MAX_SESSIONS)
     with workbench(sessions={"max_sessions": limit}, sandbox=sandbox) as server:
         rows += anyio.run(refusal, server, limit)
-    report(rows, ignore_speed=args.ignore_speed)
+    report(rows, busy_machine=args.busy_machine)
 
 
 if __name__ == "__main__":

@@ -16,10 +16,10 @@ AT_REST = Footprint(pss_mb=250, descriptors=45, processes=8, paths=47, disk_kb=2
 @pytest.mark.integration
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-def test_a_small_run_meets_the_targets_that_are_not_times():
+def test_a_small_run_meets_the_targets_that_need_no_quiet_machine():
     if os.geteuid():
         unavailable("the load benchmark gives each session a uid, which needs root")
-    options = ["--sessions", "30", "--clients", "4", "--churn", "100", "--ignore-speed"]
+    options = ["--sessions", "30", "--clients", "4", "--churn", "100", "--busy-machine"]
     done = subprocess.run([sys.executable, "-m", "benchmarks.load", *options], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     for phase in ("each of 30 sessions", "floods its output", "burns a core", "churn: disk", "past a limit of 30"):
@@ -40,13 +40,13 @@ def test_a_small_run_meets_the_targets_that_are_not_times():
 )
 def test_a_leak_fails_the_run(leak, named):
     with pytest.raises(SystemExit, match=named):
-        report(growth(AT_REST, AT_REST._replace(**leak)), ignore_speed=True)
+        report(growth(AT_REST, AT_REST._replace(**leak)), busy_machine=False)
 
 
 @pytest.mark.unit
-def test_a_missed_time_fails_the_run_unless_speed_is_ignored(capsys):
-    rows = [Row("A ratio", 1.6, 1.5, is_speed=True)]
-    report(rows, ignore_speed=True)
+def test_a_missed_time_fails_the_run_unless_the_machine_is_busy(capsys):
+    rows = [Row("A ratio", 1.6, 1.5, needs_quiet=True)]
+    report(rows, busy_machine=True)
     assert "| A ratio | 1.60 | at most 1.5: MISSED |" in capsys.readouterr().out
     with pytest.raises(SystemExit, match="A ratio"):
-        report(rows, ignore_speed=False)
+        report(rows, busy_machine=False)
