@@ -321,6 +321,7 @@ def command(folder, *arguments):
     return subprocess.run(line, cwd=folder, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_the_commands(tmp_path):
     missing = command(tmp_path, "index")
     assert missing.returncode == 1 and "--data DIR" in missing.stderr

@@ -85,6 +85,7 @@ async def test_a_stdio_client_completes_an_analysis(command, csv_file):
         await analyse(client, csv_file)
 
 
+@pytest.mark.slow
 async def test_the_stdio_handshake_does_not_wait_for_a_first_build(command, tmp_path):
     started, go = tmp_path / "started", tmp_path / "go"
     stall = f"touch {started}; until [ -e {go} ]; do sleep 0.05; done"

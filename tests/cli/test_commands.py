@@ -73,6 +73,7 @@ def test_a_bad_setting_gives_one_message(command, tmp_path):
     assert command.refusal("serve", "--stdio") == message
 
 
+@pytest.mark.slow
 def test_a_taken_port_gives_one_message(command):
     command.settings()
     with socket.create_server(("127.0.0.1", 0)) as taken:
@@ -80,6 +81,7 @@ def test_a_taken_port_gives_one_message(command):
         assert f"Port {port} on 127.0.0.1 is already in use" in command.refusal("serve", env={"PORT": str(port)})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arguments", [["serve", "--port", "0"], ["warm"], ["run", "-c", "1"]], ids=lambda a: a[0])
 def test_an_unresolvable_dependency_gives_one_message(command, arguments):
     command.settings(dependencies=[], build_dir="env")
@@ -133,6 +135,7 @@ def test_run_saves_figures_and_files_from_a_server_of_its_own(command, tmp_path)
     assert "Send one" not in done.stderr
 
 
+@pytest.mark.slow
 def test_run_says_how_to_serve_a_file_that_lies_beside_the_settings(command, tmp_path):
     command.settings()
     (tmp_path / "tides.csv").write_text("height\n3\n")
@@ -153,6 +156,7 @@ def test_run_uses_a_running_server_and_waits_for_its_jobs(command, tmp_path):
     assert (second.returncode, second.stdout) == (0, "42\n")
 
 
+@pytest.mark.slow
 def test_run_says_when_no_server_answers(command):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -166,6 +170,7 @@ def program(tmp_path):
     return [sys.executable, "server.py"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["options", "variables"])
 async def test_main_listens_where_it_is_told(program, tmp_path, source):
     port = str(free_port())
@@ -178,6 +183,7 @@ async def test_main_listens_where_it_is_told(program, tmp_path, source):
             assert await agent.output("6 * 7") == "42"
 
 
+@pytest.mark.slow
 def test_main_with_warm_prepares_and_exits(program, tmp_path):
     (tmp_path / "model.txt").write_text("weights")
     asset = {"name": "model", "source": str(tmp_path / "model.txt"), "destination": "model.txt"}
@@ -186,6 +192,7 @@ def test_main_with_warm_prepares_and_exits(program, tmp_path):
     assert (tmp_path / "assets/model.txt").read_text() == "weights"
 
 
+@pytest.mark.slow
 def test_main_reports_a_failure_without_a_traceback(program, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         arguments = [*program, "--port", str(taken.getsockname()[1])]

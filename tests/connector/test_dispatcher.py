@@ -166,6 +166,7 @@ async def test_calls_are_spread_when_workers_have_no_default_session(tmp_path):
     assert list(prefixes.values()) == [2, 2]
 
 
+@pytest.mark.slow
 async def test_the_failure_policies_and_a_workers_return(workers, home_of, tmp_path):
     port = free_port()
     pool, weights = {"a": workers["a"], "c": f"http://127.0.0.1:{port}"}, {"c": 1000}

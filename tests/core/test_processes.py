@@ -26,6 +26,7 @@ def strays_of(parent):
     return found if len(found) == 3 else None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 async def test_no_process_outlives_the_server(tmp_path, number):
     with server_process(tmp_path, env={"AGORA_SHUTDOWN_WAIT": "0"}) as (process, url):
@@ -120,6 +121,7 @@ async def test_spawned_kernels_do_all_that_forked_ones_do(tmp_path):
         assert server._core.host.describe()["start_method"] == "spawn"
 
 
+@pytest.mark.slow
 async def test_sessions_outlive_the_template_and_it_comes_back(tmp_path):
     with server_process(tmp_path) as (process, url):
         async with connect(url) as agent:

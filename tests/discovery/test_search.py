@@ -163,6 +163,7 @@ async def test_failed_indexing_is_reported_and_tried_again():
     await finder.close()
 
 
+@pytest.mark.slow
 async def test_indexing_that_never_ends_delays_neither_start_nor_close():
     backend = Custom()
     backend.index = lambda **_: backend.release.wait()

@@ -18,6 +18,8 @@ from tests.support.wheels import write_wheel
 
 pytestmark = [pytest.mark.anyio, pytest.mark.integration, pytest.mark.usefixtures("offline")]
 
+KINDS = ["uv", pytest.param("pip", marks=pytest.mark.slow)]
+
 # Stands for a server: it builds, prints its interpreter, and holds the environment until its input closes.
 SERVER = """
 import sys, anyio
@@ -56,7 +58,7 @@ def has_ended(pid):
         return True
 
 
-@pytest.mark.parametrize("kind", ["uv", "pip"])
+@pytest.mark.parametrize("kind", KINDS)
 async def test_a_build_installs_the_dependencies_and_shows_progress(configure, kind):
     config = configure("agora-rain", type=kind, dependency_file="# pinned\r\nagora-sample==2  # why\r\n")
     progress = []
@@ -92,7 +94,7 @@ async def test_changed_dependencies_rebuild_beside_the_old_build(configure):
     assert sample_version(config.get_python_path()) == "1"
 
 
-@pytest.mark.parametrize("kind", ["uv", pytest.param("pip", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kind", KINDS)
 async def test_an_edited_include_rebuilds(configure, tmp_path, monkeypatch, kind):
     folder = tmp_path / "my project"
     folder.mkdir()
@@ -105,7 +107,7 @@ async def test_an_edited_include_rebuilds(configure, tmp_path, monkeypatch, kind
         assert environment.modules == ["agora_sample"]
 
 
-@pytest.mark.parametrize("kind", ["uv", pytest.param("pip", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kind", KINDS)
 async def test_a_relative_path_keeps_its_extras_and_marker(configure, tmp_path, monkeypatch, kind):
     folder = tmp_path / "my project"
     folder.mkdir()
@@ -115,6 +117,7 @@ async def test_a_relative_path_keeps_its_extras_and_marker(configure, tmp_path, 
     assert (sample_version(environment.python), environment.modules) == ("2", ["agora_local"])
 
 
+@pytest.mark.slow
 async def test_commands_run_once_with_the_environment_active(configure, tmp_path):
     log = tmp_path / "log"
     commands = ["pip install agora-sample==3", f'[[ -n "$BASH" ]] && echo "$VIRTUAL_ENV $(command -v python)" >> {log}']
@@ -125,11 +128,13 @@ async def test_commands_run_once_with_the_environment_active(configure, tmp_path
     assert log.read_text() == f"{environment.prefix} {environment.python}\n"
 
 
+@pytest.mark.slow
 async def test_a_command_that_leaves_a_child_behind_neither_hangs_nor_leaks(configure, tmp_path):
     await build_environment(configure(additional_commands=[f"sleep 600 & echo $! > {tmp_path}/pid"]))
     await eventually(lambda: has_ended(int((tmp_path / "pid").read_text())))
 
 
+@pytest.mark.slow
 async def test_a_failed_build_is_never_ready_and_spares_the_last_good_one(configure):
     good = await build_environment(configure("agora-sample==1"))
     broken = configure("agora-sample==2", additional_commands=["echo the reason >&2; exit 3"])
@@ -141,7 +146,7 @@ async def test_a_failed_build_is_never_ready_and_spares_the_last_good_one(config
     assert builds_in(broken) == [good.prefix]
 
 
-@pytest.mark.parametrize("kind", ["uv", "pip"])
+@pytest.mark.parametrize("kind", KINDS)
 async def test_an_unresolvable_dependency_is_named_once(configure, kind):
     progress = []
     with pytest.raises(BuildError, match="agora-sample==99") as raised:
@@ -150,6 +155,7 @@ async def test_an_unresolvable_dependency_is_named_once(configure, kind):
     assert not any("error" in line.lower() or "No solution" in line for line in progress)
 
 
+@pytest.mark.slow
 async def test_credentials_in_urls_are_not_shown_or_stored(configure):
     progress = []
     config = configure(additional_commands=["echo https://ann:hunter2@example.invalid/simple"])
@@ -159,6 +165,7 @@ async def test_credentials_in_urls_are_not_shown_or_stored(configure):
     assert subprocess.run(["grep", "-rq", "hunter2", config.get_build_dir()]).returncode == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["cancelled", "killed"])
 async def test_an_interrupted_build_leaves_no_process_and_is_done_again(configure, tmp_path, how):
     pid, finished = tmp_path / "pid", tmp_path / "finished"
@@ -181,6 +188,7 @@ async def test_an_interrupted_build_leaves_no_process_and_is_done_again(configur
     assert builds_in(config) == [environment.prefix]
 
 
+@pytest.mark.slow
 async def test_two_servers_share_one_build(configure, tmp_path):
     log, go = tmp_path / "log", tmp_path / "go"
     config = configure(
@@ -193,6 +201,7 @@ async def test_two_servers_share_one_build(configure, tmp_path):
     assert log.read_text() == "built\n"
 
 
+@pytest.mark.slow
 async def test_old_builds_are_removed_unless_a_server_uses_them(configure):
     with start_server(configure("agora-sample==1")) as running:
         in_use = running.stdout.readline().strip()
@@ -278,6 +287,7 @@ async def test_without_auto_build_only_warming_builds(configure, caplog):
     assert "have changed" in caplog.text
 
 
+@pytest.mark.slow
 async def test_a_moved_or_emptied_build_dir_is_built_again(configure, tmp_path):
     await build_environment(configure("agora-sample"))
     shutil.move(tmp_path / "env", tmp_path / "moved")

@@ -52,6 +52,7 @@ async def turn(workbench, code):
     return reply_in((await Runner.run(agent, "Run the code.")).final_output)
 
 
+@pytest.mark.slow
 async def test_the_openai_agents_recipe_outwaits_the_sdks_five_seconds_and_resumes_a_conversation(url):
     ask = runpy.run_path(str(EXAMPLES / "clients/with_openai_agents.py"))["ask"]
 
@@ -74,6 +75,7 @@ async def test_unnamed_conversations_behind_one_token_keep_their_own_variables(g
         assert [(await turn(each, "print(who)"))["stdout"] for each in (first, second)] == ["first\n", "second\n"]
 
 
+@pytest.mark.slow
 async def test_the_sdk_walk_through(guarded_url, tmp_path):
     script = EXAMPLES / "agent_free_getting_started/with_sdk.py"
     printed = run(

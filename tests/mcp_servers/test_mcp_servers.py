@@ -125,6 +125,7 @@ async def test_each_session_has_its_own_session_on_an_older_server(agent):
     assert await agent.output("older.visits()", execution_session_id=other) == "1"
 
 
+@pytest.mark.slow
 async def test_a_timeout_of_the_cell_or_the_server_cancels_the_call(agent, tmp_path):
     first, second = tmp_path / "first", tmp_path / "second"
     assert (await agent.run(f"github.hang({str(first)!r})", timeout=2))["error_type"] == "timeout"
@@ -194,6 +195,7 @@ async def test_all_tools_are_listed_when_a_tool_module_starts_a_thread(tmp_path)
     assert listed.startswith("own()") and "web.echo(" in listed
 
 
+@pytest.mark.slow
 async def test_a_tool_that_its_server_removes_is_no_longer_offered(tmp_path):
     program = """
 from fastmcp import FastMCP

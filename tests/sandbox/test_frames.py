@@ -63,6 +63,7 @@ async def test_bad_frames_end_only_their_sender_at_each_level(alice, bob):
     assert (await alice.output("1 + 1"), await bob.output("kept")) == ("2", "42")
 
 
+@pytest.mark.slow
 async def test_half_a_frame_runs_into_the_timeout(url):
     async with connect(url, session="half") as agent:
         await agent.output(PREPARE)

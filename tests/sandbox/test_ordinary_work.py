@@ -94,6 +94,7 @@ async def test_ordinary_work_runs_inside(alice):
     await check(alice, "subprocess", "programs", "multiprocessing", "files", "moves", "identity")
 
 
+@pytest.mark.slow
 async def test_scientific_libraries_run_inside(once_per_level, alice):
     await check(alice, "joblib", "matplotlib", "tables")
 

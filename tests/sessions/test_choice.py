@@ -98,6 +98,7 @@ async def test_an_in_memory_client_starts_the_server(tmp_path):
         assert await Agent(client).output("x") == "1"
 
 
+@pytest.mark.slow
 async def test_two_servers_share_a_state_folder_and_keep_their_own_sessions(tmp_path):
     async with serve(tmp_path) as first, serve(tmp_path) as second:
         ids = [(await agent.run(f"x = {n}"))["session_id"] for n, agent in enumerate((first, second))]

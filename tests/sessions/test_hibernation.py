@@ -101,6 +101,7 @@ open("shapes.py", "w").write("class Picky:\\n    def __setstate__(self, state): 
         assert all(text in reply["note"] for text in ("old (AttributeError", "nested (", "picky (ValueError: changed"))
 
 
+@pytest.mark.slow
 async def test_only_real_losses_are_named_and_late_changes_are_saved(tmp_path):
     server = make_server(tmp_path)
     async with server.serving() as url, connect(url) as agent:
@@ -140,6 +141,7 @@ async def test_a_damaged_snapshot_is_reported_and_files_remain(tmp_path):
         assert "could not be loaded" in reply["note"]
 
 
+@pytest.mark.slow
 async def test_sessions_survive_a_stop_and_say_what_a_kill_lost(tmp_path):
     with server_process(tmp_path) as (_, url):
         async with connect(url) as agent:
@@ -235,6 +237,7 @@ async def test_a_newer_format_is_refused_and_left_alone(tmp_path):
     assert list(tmp_path.glob("state/test/snapshots/*"))
 
 
+@pytest.mark.slow
 async def test_a_session_that_is_only_taking_a_checkpoint_still_makes_room(tmp_path):
     async with serve(tmp_path, sessions={"max_sessions": 1}) as agent:
         await agent.output("""

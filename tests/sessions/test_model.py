@@ -103,7 +103,8 @@ class Walk:
             await self.check(*session)
 
 
-@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 6))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(1, 6))
 async def test_variables_match_the_model_in_any_order_of_events(tmp_path, seed):
     walk = Walk(tmp_path, seed)
     async with walk.server:

@@ -8,6 +8,7 @@ from tests.support.servers import serve
 pytestmark = [pytest.mark.anyio, pytest.mark.integration]
 
 
+@pytest.mark.slow
 async def test_an_exported_analysis_is_valid_and_runs_again(tmp_path):
     data, rerun = tmp_path / "data", tmp_path / "rerun"
     data.mkdir()

@@ -25,6 +25,7 @@ async def test_a_crash_returns_to_the_checkpoint_and_names_the_cells_to_repeat(a
     )
 
 
+@pytest.mark.slow
 async def test_a_forced_kill_a_threaded_session_and_a_branch_all_roll_back(agent):
     async def rolls_back(setup, failure, fork=False):
         session_id = await new_session(agent)
@@ -63,6 +64,7 @@ async def test_standbys_go_when_memory_is_short(tmp_path):
         assert await agent.output("x") == "1"
 
 
+@pytest.mark.slow
 async def test_a_standby_that_is_the_only_copy_outlasts_a_shortage(tmp_path):
     server = make_server(tmp_path, sessions={"cleanup_interval_seconds": 0.05})
     statistics = server._core.sessions.statistics

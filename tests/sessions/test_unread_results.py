@@ -23,6 +23,7 @@ async def test_after_the_client_gave_up_on_code_that_had_to_be_killed(agent):
     assert (reply["stdout"], reply["state"]) == ("False", "lost") and "Cell 2 did not finish" in reply["note"]
 
 
+@pytest.mark.slow
 async def test_after_a_restart_that_stopped_a_background_job(tmp_path):
     async with serve(tmp_path) as agent:
         ids = [await new_session(agent), await new_session(agent)]

@@ -8,7 +8,7 @@ import pytest
 from agora_workbench.code_execution.sessions import keeper
 from tests.support.servers import serve
 
-pytestmark = [pytest.mark.anyio, pytest.mark.integration]
+pytestmark = [pytest.mark.anyio, pytest.mark.integration, pytest.mark.slow]
 
 # Loading `trap` runs the code in the file of that name, once or always.
 TRAP = """

@@ -65,6 +65,7 @@ def stranger_on(port):
             server.shutdown()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", [{}, {"STUBBORN": "1"}])
 async def test_stopping_ends_a_sidecar_and_its_daemon(tmp_path, env):
     config = sidecar(env={"NOTE": "hello", **env})
@@ -91,6 +92,7 @@ async def test_a_dead_sidecar_is_restarted_with_back_off(tmp_path, caplog):
     assert "was ended by SIGKILL" in caplog.text and "Restarting it in 0.5 s" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["hang", "close"])
 async def test_a_sidecar_that_stops_answering_is_restarted(tmp_path, caplog, fault):
     config = sidecar(liveness_timeout_s=1.5)
@@ -104,6 +106,7 @@ async def test_a_sidecar_that_stops_answering_is_restarted(tmp_path, caplog, fau
     assert "gave no answer for 1.5 s" in caplog.text and "liveness_timeout_s" in caplog.text
 
 
+@pytest.mark.slow
 async def test_a_sidecar_that_answers_is_left_alone(tmp_path):
     config = sidecar(liveness_timeout_s=2)
     async with running(tmp_path, config) as manager:
@@ -160,6 +163,7 @@ async def test_warming_starts_no_sidecar(tmp_path):
     assert not marker.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL, signal.SIGHUP], ids=lambda each: each.name)
 async def test_kernels_reach_a_sidecar_that_ends_with_the_server(tmp_path, ending):
     config = sidecar(env={"NOTE": "shared"})
