@@ -88,8 +88,17 @@ async def test_one_inputs_failure_spares_the_others(agent):
     assert (done["jobs"][0]["result"], done["jobs"][4]["result"]) == (1, "{1, 2}")
 
 
-async def test_inputs_draw_different_numbers_and_keep_their_files(agent):
-    code = "import numpy as np\nopen(agora_output('a.txt'), 'w').write(str(n))\nout = np.random.rand(1)"
+@pytest.mark.parametrize("first", ["", A_THREAD])
+async def test_a_branch_draws_other_numbers_than_its_parent(agent, first):
+    parent = (await agent.run(f"{first}\nimport numpy as np\nnp.random.seed(1)"))["session_id"]
+    branch = {"execution_session_id": await new_session(agent, from_session_id=parent)}
+    assert await agent.output("np.random.rand()", **branch) != await agent.output("np.random.rand()")
+
+
+@pytest.mark.parametrize("first", ["", A_THREAD])
+async def test_inputs_draw_different_numbers_and_keep_their_files(agent, first):
+    await agent.output(f"{first}\nimport numpy as np\nnp.random.seed(1)")
+    code = "open(agora_output('a.txt'), 'w').write(str(n))\nout = np.random.rand(1)"
     done = await run_batch(agent, code, [{"n": 0}, {"n": 1}], result_variable="out")
     assert done["jobs"][0]["result"] != done["jobs"][1]["result"] and isinstance(done["jobs"][0]["result"], list)
     names = [job["execution"]["artifacts"][0]["name"] for job in done["jobs"]]

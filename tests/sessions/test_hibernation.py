@@ -81,6 +81,18 @@ scaled(None)
         assert [path.stat().st_mode & 0o077 for path in tmp_path.glob("state/*/snapshots/*.snapshot")] == [0]
 
 
+async def test_seeds_and_the_plot_style_survive_a_restart(tmp_path):
+    seed = "import random, numpy as np\nrandom.seed(1); np.random.seed(1)\n"
+    draw = "random.random(), np.random.rand()"
+    style = "import matplotlib.pyplot as plt\nplt.style.use('ggplot')\n"
+    async with serve(tmp_path) as agent:
+        first, second = await agent.output(seed + draw), await agent.output(draw)
+        assert await agent.output(style + seed + draw) == first
+    async with serve(tmp_path) as agent:
+        assert await agent.output(draw) == second
+        assert await agent.output("plt.rcParams['axes.prop_cycle'].by_key()['color'][0]") == "'#E24A33'"
+
+
 async def test_what_no_longer_loads_is_named_and_the_rest_loads(tmp_path):
     async with serve(tmp_path) as agent:
         await agent.output("""

@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, cast
 
-from . import execution, fork_safety, snapshot, tracebacks, variables, warmup
+from . import execution, fork_safety, library_state, snapshot, tracebacks, variables, warmup
 from .cells import CellRunner
 from .channel import Channel
 from .confinement import linux
@@ -229,11 +229,7 @@ class Runtime:
         self._set_env({"AGORA_OUTPUT_DIR": folders["outputs"]})
         self.provide("AGORA_OUTPUT_DIR", folders["outputs"])
         tempfile.tempdir = None
-        random.seed()
-        if numpy_random := sys.modules.get("numpy.random"):
-            numpy_random.seed(list(memoryview(os.urandom(32)).cast("I")))
-        if torch := sys.modules.get("torch"):
-            torch.default_generator.seed()
+        library_state.reseed()
         multiprocessing.current_process().authkey = os.urandom(32)
 
 

@@ -22,7 +22,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 import cloudpickle
 
-from . import salvage, tracebacks, variables
+from . import library_state, salvage, tracebacks, variables
 
 if TYPE_CHECKING:
     from .runtime import Runtime
@@ -75,14 +75,20 @@ def load(runtime: Runtime, fd: int) -> dict[str, Any]:
 
 
 def _read(runtime: Runtime, file: IO[bytes]) -> tuple[dict[str, Any], dict[str, str]]:
-    _restore_process(pickle.load(file))
+    _restore_process(facts := pickle.load(file))
     _loading["runtime"] = runtime
     start = file.tell()
     try:
-        return pickle.load(file), {}
+        loaded = pickle.load(file), {}
     except Exception:
         file.seek(start)
-        return salvage.load(file, runtime.namespace)
+        loaded = salvage.load(file, runtime.namespace)
+    # These come last, because loading imports libraries that may draw numbers or set a style.
+    library_state.apply_plot_style(facts.get("plot_style", {}))
+    # A fork or a batch input has other outputs, and must draw other numbers.
+    if facts.get("outputs") == runtime.folders["outputs"]:
+        library_state.resume_streams(facts["streams"])
+    return loaded
 
 
 def _problem(runtime: Runtime, value: Any) -> str | None:
@@ -112,6 +118,9 @@ def _write(runtime: Runtime, file: IO[bytes], values: dict[str, Any]) -> None:
     facts = {
         "python": _PYTHON,
         "cwd": None,
+        "outputs": runtime.folders["outputs"],
+        "streams": library_state.streams(),
+        "plot_style": library_state.plot_style(),
         "env": {name: value for name, value in os.environ.items() if runtime.initial_env.get(name) != value},
         "path": [str(entry) for entry in sys.path if entry not in runtime.initial_path],
         # `import a.b` binds only `a`.
