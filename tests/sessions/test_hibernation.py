@@ -238,6 +238,8 @@ async def test_sessions_stored_in_format_1_still_open(tmp_path):
         assert (reply["session_id"], reply["stdout"]) == (record.stem, "({'a': [1, 2.5]}, True, 'hello')")
         # Bytecode does not carry over to another version of Python, and then the reply names the function.
         assert "double (" in reply.get("note", "") or await agent.output("double(2)") == "4"
+        await agent.call("{n}_export_session")
+    assert "result = double(n)" in next(tmp_path.glob("state/test/outputs/*/session.ipynb")).read_text()
 
 
 async def test_a_newer_format_is_refused_and_left_alone(tmp_path):

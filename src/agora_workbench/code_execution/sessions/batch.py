@@ -85,7 +85,7 @@ class Batch:
         """Return once the session is copied. The inputs run on. In a cluster, each node has its own `cores`."""
         home, cluster = self._home, self._services.cluster
         try:
-            self.notes += await home.take()
+            self.notes += await home.take(self.jobs[0].code, [job.cell.variables for job in self.jobs])
         except BaseException:
             await self._clean_up()
             raise

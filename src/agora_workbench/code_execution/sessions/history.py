@@ -1,4 +1,4 @@
-"""What a session ran, as JSON lines: a cell, or `{"undo_after": N}` when the cells after N lost their effect."""
+"""What a session ran, as JSON lines: a cell, a batch, or `{"undo_after": N}` when the cells after N are undone."""
 
 import contextlib
 import json
@@ -40,6 +40,10 @@ class History:
         if not (self.catch_up() and self._append(whole)):
             self._unwritten.append(entry if len(self._unwritten) < _MAX_UNWRITTEN_WITH_CODE else {**entry, "code": ""})
 
+    def add_batch(self, batch_id: str, code: str, inputs: list[Any]) -> None:
+        """Record a batch. It changes no variable, so it shares the last cell's number."""
+        self.add({"number": self.last_number, "batch": batch_id, "code": code}, {"inputs": inputs})
+
     def undo_after(self, number: int) -> None:
         self._unwritten.append({"undo_after": number})
         self.catch_up()
@@ -51,7 +55,10 @@ class History:
         return not self._unwritten
 
     def read(self, *, with_output: bool = False) -> list[Entry]:
-        """Every cell; those that no longer have an effect are marked `undone`. It blocks, so call it in a thread."""
+        """Every cell; those that no longer have an effect are marked `undone`. It blocks, so call it in a thread.
+
+        Batches come only with the output.
+        """
         entries: list[Entry] = []
         for entry in self._lines():
             if "undo_after" in entry:
@@ -59,7 +66,7 @@ class History:
                     if earlier["number"] <= entry["undo_after"]:
                         break
                     earlier["undone"] = True
-            else:
+            elif with_output or "batch" not in entry:
                 entries.append({key: entry[key] for key in entry if with_output or key not in _OUTPUT_KEYS})
         if self._last_number is None:
             self._last_number = entries[-1]["number"] if entries else 0

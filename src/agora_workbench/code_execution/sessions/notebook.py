@@ -1,5 +1,6 @@
 """A session's history as a Jupyter notebook (format 4.5) that a person can read and run again."""
 
+import json
 import re
 from typing import Any
 
@@ -43,6 +44,9 @@ def build_notebook(title: str, entries: list[Entry], versions: dict[str, Any], s
     cells += map(_code, filter(None, [*stand_ins, *setup, _data_table(references)]))
     prelude = ""
     for entry in entries:
+        if "batch" in entry:
+            cells.append(_markdown(_batch(entry)))
+            continue
         if entry["description"]:
             cells.append(_markdown(entry["description"]))
         if entry.get("prelude", prelude) != prelude:
@@ -74,6 +78,18 @@ def _introduction(title: str, versions: dict[str, Any], references: dict[str, st
     ]
     if references:
         parts.append("The data that it used is listed in `DATA` below. Point each entry at your copy.")
+    return "\n\n".join(parts)
+
+
+def _batch(entry: Entry) -> str:
+    parts = [
+        f"Batch `{entry['batch']}` was started here: this code, once for each input, each in a copy of the session. "
+        f"It is not run again. Any files that it made are among the session's outputs, under `{entry['batch']}/`.",
+        _fenced(entry["code"]),
+    ]
+    if inputs := entry.get("inputs"):
+        lines = "\n".join(json.dumps(each, ensure_ascii=False) for each in inputs)
+        parts += [f"<details><summary>Inputs ({len(inputs):,})</summary>", _fenced(lines, "json"), "</details>"]
     return "\n\n".join(parts)
 
 

@@ -1,6 +1,7 @@
 """A copy of a session on one node, from which a batch's inputs fork."""
 
 import asyncio
+from typing import Any
 
 from ..hosts.interface import KernelError, Place
 from .services import Services
@@ -28,12 +29,13 @@ class Seed:
     def is_lost(self) -> bool:
         return self.is_abandoned or (self._cluster is not None and self.node not in self._cluster.nodes())
 
-    async def take(self) -> list[str]:
-        """Copy the session. Returns what its agent should be told."""
+    async def take(self, code: str, inputs: list[Any]) -> list[str]:
+        """Copy the session, and put the batch in its history at that point. Returns what its agent should be told."""
         session, keeper = self._session, self._session.keeper
         async with session.using_kernel() as kernel_id:
             self.node = self._cluster.node_of(kernel_id) if self._cluster else ""
             notes = session.take_notices()[0]
+            session.history.add_batch(self._batch_id, code, inputs)
             self._kernel_id = await keeper.fork(kernel_id, self.place)
             if self._kernel_id:
                 return notes
