@@ -46,8 +46,8 @@ def plot_style() -> dict[str, bytes]:
     matplotlib: Any = sys.modules.get("matplotlib")
     changed = {}
     for key in getattr(matplotlib, "rcParams", ()):
-        # Even reading the backend would choose and import one.
         with contextlib.suppress(Exception):
+            # Even reading the backend would choose and import one.
             if key != "backend" and matplotlib.rcParams[key] != matplotlib.rcParamsOrig[key]:
                 changed[key] = pickle.dumps(matplotlib.rcParams[key])
     return changed

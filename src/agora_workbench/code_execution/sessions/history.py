@@ -34,7 +34,7 @@ class History:
         return self._last_number
 
     def add(self, entry: Entry, output: Entry | None = None) -> None:
-        """Record a cell, whose `number` is one more than the last."""
+        """Record an entry. A cell's `number` is one more than the last."""
         self._last_number = entry["number"]
         whole = {**entry, **output} if output and self._size < MAX_BYTES_WITH_OUTPUT else entry
         if not (self.catch_up() and self._append(whole)):

@@ -72,9 +72,7 @@ def _introduction(title: str, versions: dict[str, Any], references: dict[str, st
     parts = [
         f"# {title}",
         "To run it again, put the files that were uploaded to the session beside this notebook.",
-        f"<details><summary>Python {versions['python']} and its packages</summary>",
-        _fenced(pins, ""),
-        "</details>",
+        _folded(f"Python {versions['python']} and its packages", _fenced(pins, "")),
     ]
     if references:
         parts.append("The data that it used is listed in `DATA` below. Point each entry at your copy.")
@@ -89,7 +87,7 @@ def _batch(entry: Entry) -> str:
     ]
     if inputs := entry.get("inputs"):
         lines = "\n".join(json.dumps(each, ensure_ascii=False) for each in inputs)
-        parts += [f"<details><summary>Inputs ({len(inputs):,})</summary>", _fenced(lines, "json"), "</details>"]
+        parts.append(_folded(f"Inputs ({len(inputs):,})", _fenced(lines, "json")))
     return "\n\n".join(parts)
 
 
@@ -125,6 +123,10 @@ def _code(source: str) -> dict[str, Any]:
 
 def _markdown(source: str) -> dict[str, Any]:
     return {"cell_type": "markdown", "source": source, "metadata": {}}
+
+
+def _folded(summary: str, markdown: str) -> str:
+    return f"<details><summary>{summary}</summary>\n\n{markdown}\n\n</details>"
 
 
 def _fenced(text: str, language: str = "python") -> str:
